@@ -1,0 +1,22 @@
+# The light video encoder, for minutes on two cores.
+encoder: resnet18.tv_in1k
+size: 48
+frames: 12
+frame_step: 4
+clips: 1  # the grid also scores the test split on more
+frozen_stages: 1
+augment: {shift: 0.08}
+strong_augment: {}
+lr: 5.0e-4
+head_lr: 1.0e-3
+steps: 240
+batch: 8
+dropout: 0.05
+dropout_stages: 1
+pseudo_labels: fast
+likelihood: gaussian
+unlabeled_weight: 1
+ramp: 0.4
+validations: 3
+selection_rows: 64
+predict_precision: auto

@@ -1,0 +1,33 @@
+# What each method changes in a recipe. Only UCVME and its ablations use dropout.
+age-paper:
+  supervised: {dropout: 0}
+  rndb:  # Berg et al.'s own recipe
+    {dropout: 0, lr: 5.0e-4, head_lr: 5.0e-4, size: 224, augment: {flip: 0.5, shift: 0.09, zoom: 0.35}}
+  mean_teacher: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 1, ramp: 0.4}
+  pseudo_label: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
+  coreg: {dropout: 0}
+  tnnr: {dropout: 0, unlabeled_weight: 0.1, linear_pair_head: true}
+  ssdpkl: {dropout: 0, unlabeled_weight: 1}
+  rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: &strong {rotate: 0.08, color: 0.4, erase: 0.3}}
+lvef-paper:
+  supervised: {dropout: 0}
+  rndb: {dropout: 0}
+  mean_teacher: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 1, ramp: 0.4}
+  pseudo_label: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
+  coreg: {dropout: 0}
+  tnnr: {dropout: 0, unlabeled_weight: 0.001, linear_pair_head: true}
+  ssdpkl: {dropout: 0, unlabeled_weight: 1}
+  rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: *strong}
+age-cpu: &cpu
+  supervised: {dropout: 0}
+  rndb: {dropout: 0}
+  mean_teacher: {dropout: 0, unlabeled_weight: 1}
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 1}
+  pseudo_label: {dropout: 0, unlabeled_weight: 1}
+  coreg: {dropout: 0, unlabeled_weight: 1}
+  tnnr: {dropout: 0, unlabeled_weight: 0.1}
+  ssdpkl: {dropout: 0, unlabeled_weight: 1}
+  rankup: {dropout: 0, unlabeled_weight: 1, ramp: 0, strong_augment: *strong}
+lvef-cpu: *cpu

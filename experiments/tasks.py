@@ -1,0 +1,80 @@
+"""The data sets of the grids, and what each reports beyond the usual scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ucvme.datasets.echonet import echonet_table
+from ucvme.datasets.images import digest
+from ucvme.datasets.phantom import write_phantoms
+from ucvme.datasets.utkface import utkface_table
+from ucvme.files import cache_folder
+from ucvme.inference.model import Model
+from ucvme.inference.scores import clinical_scores, point_scores
+
+PHANTOM, PHANTOM_SPLITS = "phantom", (1280, 200, 200)
+
+
+@dataclass(frozen=True)
+class Task:
+    table: Callable[[Path, int], tuple[pd.DataFrame, Path]]
+    target: str
+    labels: tuple[int, int, int]  # the paper's counts, the headline first
+    seeds: int
+    methods: tuple[str, ...]
+    test_scores: Callable[[Model, pd.DataFrame, Path], dict[str, Any]]
+
+
+def _scored(model: Model, test: pd.DataFrame, root: Path) -> tuple[dict[str, Any], np.ndarray]:
+    outputs = model.outputs(model.read(test), root)
+    truth = test[model.record.columns.target].to_numpy()
+    return model.scores_for(outputs, truth, model.half_widths(None)), outputs.mean[:, 0]
+
+
+def _age_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:
+    contents = table["image"].map(lambda name: digest((root / name).read_bytes()))
+    is_test = table["split"] == "test"
+    unseen = ~contents[is_test].isin(contents[table["split"] == "train"]).to_numpy()
+    scores, predicted = _scored(model, table[is_test], root)
+    without = point_scores(table["age"][is_test].to_numpy()[unseen], predicted[unseen])
+    return {"test": scores, "test_without_twins": {"n": int(unseen.sum())} | without}
+
+
+def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:
+    test, results = table[table["split"] == "test"], {}
+    many = "all" if model.record.config.encoder == "r2plus1d_18" else 4
+    for name, clips in (("test", 1), ("test_many_clips", many)):
+        scores, predicted = _scored(model.with_settings(clips=clips), test, root)
+        results[name] = (
+            scores | clinical_scores(test["EF"].to_numpy(), predicted) | {"clips": clips}
+        )
+    return results
+
+
+def phantom_folder() -> Path:
+    folder = cache_folder() / PHANTOM
+    if not (folder / "FileList.csv").exists():
+        write_phantoms(folder, *PHANTOM_SPLITS)
+    return folder
+
+
+_SHARED = ("baseline", "mean_teacher", "temporal_ensembling", "ssdpkl", "tnnr", "coreg")
+_ABLATIONS = ("baseline+consistency", "baseline+ensembling")
+TASKS = {
+    "age": Task(
+        utkface_table,
+        "age",
+        (1000, 500, 2000),
+        6,
+        ("ucvme", "rndb", *_SHARED, *_ABLATIONS),
+        _age_scores,
+    ),
+    "lvef": Task(
+        echonet_table, "EF", (920, 460, 1840), 5, ("ucvme", "supervised", *_SHARED), _lvef_scores
+    ),
+}
+PHANTOM_LABELS = tuple(PHANTOM_SPLITS[0] // share for share in (8, 16, 4))

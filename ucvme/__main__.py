@@ -1,0 +1,3 @@
+from ucvme.cli import main
+
+main()

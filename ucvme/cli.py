@@ -1,0 +1,166 @@
+"""The command line. It imports torch only once the arguments are good."""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+from jsonargparse import SUPPRESS, ArgumentParser
+
+from ucvme.config import Clips, Columns, Config, Precision, add_flags
+from ucvme.errors import Interrupted, UserError
+from ucvme.files import cache_folder
+
+log = logging.getLogger("ucvme")
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        self.exit(2, f"error: {' '.join(message.split())}\nSee --help.\n")
+
+
+def _fit(**arguments: Any) -> None:
+    from ucvme.fitting import fit
+
+    scores = fit(**arguments).record.result["val"]
+    log.info("Held-out MAE %.4g on %d rows.", scores["mae"], scores["n"])
+    log.info("See %s.", Path(arguments["out"]) / "report.html")
+
+
+def _load(arguments: dict[str, Any]) -> Any:
+    from ucvme.inference.model import load
+
+    names = ("run", "device", "clips", "precision")
+    return load(**{name: arguments.pop(name) for name in names if name in arguments})
+
+
+def _output_file(out: str, run: str, data: str | None = None) -> Path:
+    """Check, before any work, that the result can be written and will destroy nothing."""
+    from ucvme.datasets.paths import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+    from ucvme.inference.run_folder import OWN_FILES
+
+    path = Path(out)
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
+        raise UserError(f"--out {out} is a folder or a media file. Name a file for the result.")
+    inputs = [Path(run) / name for name in OWN_FILES] + ([Path(data)] if data else [])
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise UserError(f"--out {out} is one of this command's inputs. Name another file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _predict(out: str, **arguments: Any) -> None:
+    from ucvme.datasets.tables import write_csv
+
+    path = _output_file(out, arguments["run"], arguments["data"])
+    write_csv(_load(arguments).predict(**arguments), path)
+
+
+def _evaluate(**arguments: Any) -> None:
+    print(json.dumps(_load(arguments).evaluate(**arguments)))
+
+
+def _suggest(out: str | None = None, **arguments: Any) -> None:
+    from ucvme.datasets.tables import write_csv
+    from ucvme.inference.suggest import suggest
+
+    path = _output_file(out, arguments["run"], arguments["data"]) if out else None
+    write_csv(suggest(_load(arguments), **arguments), path)
+
+
+def _export(run: str, out: str | None = None, coverage: float | None = None) -> None:
+    from ucvme.inference.export import export_onnx
+
+    model = _load({"run": run, "device": "cpu"})
+    path = _output_file(out or str(Path(run) / "model.onnx"), run)
+    export_onnx(model, path, coverage)
+    log.info("Wrote %s.", path)
+
+
+def _demo(**arguments: Any) -> None:
+    from ucvme.demo import run_demo
+
+    run_demo(**arguments)
+
+
+def _clear_cache() -> None:
+    folder = cache_folder()
+    shutil.rmtree(folder)
+    log.info("Cleared %s.", folder)
+
+
+ARGUMENTS: dict[str, dict[str, Any]] = {
+    "table": {"help": "CSV, TSV, .xlsx or Parquet file with one row a sample."},
+    "run": {"help": "A run folder."},
+    "data": {"help": "A table; predict also takes a folder of images or videos."},
+    "--out": {"help": "Where to write."},
+    "--root": {"help": "Folder that the paths are relative to. Default: the table's."},
+    "--unlabeled": {"help": "Folder of further unlabelled images or videos."},
+    "--config": {"action": "config", "help": "YAML file of any of these settings."},
+    "--coverage": {"type": float, "help": "Share of labels that intervals hold. Default: 0.9."},
+    "--split": {"type": Literal["train", "val", "test"], "help": "Rows to score. Default: test."},
+    "--count": {"type": int, "help": "Rows to suggest. Default: 50."},
+    "--device": {"help": "auto, cpu, cuda or cuda:N."},
+    "--clips": {"type": Clips, "help": "Clips of each video: a count, or all."},
+    "--precision": {"type": Precision, "help": "bf16 is faster, and exact to 2-3 digits."},
+    "--steps": {"type": int, "help": "Optimiser steps."},
+}
+SCORING = "run data --root --coverage --device --clips --precision"
+# A "!" marks a required flag.
+COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
+    "fit": (_fit, "Train on a table, or resume.", "table --out! --root --unlabeled --config"),
+    "predict": (_predict, "Write predictions with intervals, as CSV.", f"{SCORING} --out!"),
+    "evaluate": (_evaluate, "Print scores on labelled rows, as JSON.", f"{SCORING} --split"),
+    "suggest": (_suggest, "List the rows to label next.", "run data --root --count --out --device"),
+    "export": (_export, "Write the model as ONNX.", "run --out --coverage"),
+    "demo": (_demo, "Train on built-in data, with and without unlabelled rows.", "--out! --steps"),
+    "clear-cache": (_clear_cache, "Delete the cache of decoded videos.", ""),
+}
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="ucvme", description="Regression with few labels.", print_config=None)
+    commands = parser.add_subcommands(dest="command")
+    for name, (_, summary, arguments) in COMMANDS.items():
+        command = Parser(description=summary, print_config=None)
+        for argument in arguments.split():
+            flag = argument.rstrip("!")
+            extra = {"required": True} if flag != argument else {"default": SUPPRESS}
+            plain = flag[0] != "-" or flag == "--config"
+            command.add_argument(flag, **ARGUMENTS[flag], **({} if plain else extra))
+        if name == "fit":
+            add_flags(command, Columns)
+            add_flags(command, Config)
+        commands.add_subcommand(name, command, help=summary)
+    return parser
+
+
+def run_for_user(action: Callable[[], object]) -> None:
+    """Log to standard error, and end in a short message where the user can act on one."""
+    handler = logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    try:
+        action()
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except Interrupted as stop:
+        log.info("Saved and stopped. The same command resumes.")
+        sys.exit(128 + stop.signal_number)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parsed = build_parser().parse_args(argv).as_dict()
+    arguments = parsed.get(parsed["command"], {})
+    arguments.pop("config", None)
+    run_for_user(lambda: COMMANDS[parsed["command"]][0](**arguments))

@@ -1,0 +1,1 @@
+"""From a user's table and files to batches. Public data sets are adapters to that one table."""

@@ -1,0 +1,76 @@
+"""Which augmentations leave the label alone? The labelled rows decide.
+
+A kernel ridge model is fitted to clean inputs, and again to inputs augmented more strongly than
+training would. An augmentation passes if the label stays about as predictable. Where the probe
+cannot predict the label at all, nothing is shown harmless, and nothing passes.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ucvme.datasets.augment import augment
+from ucvme.datasets.batches import Batches, in_fast_layout
+
+PROBE_ROWS, EXAGGERATION = 384, 1.5
+MIN_SKILL, KEPT_SKILL, ERROR_GROWTH, ERROR_SLACK = 0.05, 0.5, 1.25, 0.01
+
+
+def _descriptions(x: Tensor, encode: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """Deep features see shapes, a thumbnail sees positions, and moments see brightness and area."""
+    planes = x.flatten(1, -3)
+    thumbnail = F.adaptive_avg_pool2d(planes, 12 if x.ndim == 4 else 4).flatten(1)
+    flat = x.flatten(2)
+    moments = [flat.mean(2), flat.std(2), (flat > 0).float().mean(2), flat.amax(2)]
+    return [encode(in_fast_layout(x)).float(), thumbnail, torch.cat(moments, dim=1)]
+
+
+def _unexplained(features: Tensor, labels: Tensor) -> float:
+    """The least leave-one-out squared error over a few ridges, as a share of the variance."""
+    features, labels = features.double(), labels.double() - labels.mean()
+    distances = torch.cdist(features, features).square()
+    errors = []
+    for width in (1, 8):
+        kernel = torch.exp(-distances / (width * distances.mean()).clamp_min(1e-30))
+        values, vectors = torch.linalg.eigh(kernel + 1)
+        for ridge in np.logspace(-4, 1, 11):
+            inverse = (vectors / (values + ridge)) @ vectors.T
+            errors.append((inverse @ labels / inverse.diagonal()).square().mean().item())
+    return min(errors) / max(labels.square().mean().item(), 1e-30)
+
+
+@torch.no_grad()
+def harmless_augmentations(
+    candidates: Mapping[str, float],
+    batches: Batches,
+    rows: np.ndarray,
+    encode: Callable[[Tensor], Tensor],
+) -> set[str]:
+    """`rows` are labelled training rows, no two of one group. Every target must agree."""
+    trials = {"clean": {}} | {
+        name: {name: strength if name == "flip" else min(EXAGGERATION * strength, 1)}
+        for name, strength in candidates.items()
+    }
+    described: dict[str, list[list[Tensor]]] = {name: [] for name in trials}
+    answers = []
+    for batch in batches.plain(rows, PROBE_ROWS):
+        answers.append((batch.target, batch.mask))
+        for name, strengths in trials.items():
+            described[name].append(_descriptions(augment(batch.views["weak"], strengths), encode))
+    labels, known = (torch.cat(part).cpu() for part in zip(*answers, strict=True))
+    if known.sum(0).min() < 20:
+        return set()
+
+    def errors(name: str) -> np.ndarray:
+        kinds = [torch.cat(part).cpu() for part in zip(*described[name], strict=True)]
+        targets = zip(labels.T, known.T, strict=True)
+        return np.array([min(_unexplained(f[has], y[has]) for f in kinds) for y, has in targets])
+
+    clean = errors("clean")
+    if (clean > 1 - MIN_SKILL).any():
+        return set()
+    allowed = np.minimum(ERROR_GROWTH * clean + ERROR_SLACK, 1 - KEPT_SKILL * (1 - clean))
+    return {name for name in candidates if (errors(name) <= allowed).all()}

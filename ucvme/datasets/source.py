@@ -1,0 +1,119 @@
+"""What every kind of input offers, and the description of it that a run keeps."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ucvme.config import Clips
+from ucvme.errors import UserError, listing
+
+Kind = Literal["image", "video", "table"]
+T = TypeVar("T")
+MAX_PIXELS = 100_000_000
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """How raw inputs become a network's input. Learned from the training rows alone."""
+
+    kind: Kind
+    shape: tuple[int, ...]  # of one input, as the encoder takes it
+    mean: list[float] = field(default_factory=list)  # per band, of pixels scaled to 0..1
+    deviation: list[float] = field(default_factory=list)
+    fps: float | None = None  # the frame rate that `frame_step` refers to
+    frame_step: int = 1
+    features: list[dict[str, Any]] = field(default_factory=list)
+
+    def standardize(self, pixels: Tensor) -> Tensor:
+        """[B, bands, ...] pixels, as uint8 or as floats, to zero mean and unit deviation."""
+        if self.kind == "table":
+            return pixels
+        scaling = torch.tensor([self.mean, self.deviation]).to(pixels.device, non_blocking=True)
+        mean, deviation = scaling.reshape(2, -1, *[1] * (pixels.ndim - 2))
+        top = 255 if pixels.dtype == torch.uint8 else 1
+        return (pixels - top * mean) / (top * deviation)
+
+
+class Source:
+    """The inputs of a table's rows. Set `spec`, from `learn_spec` or a run, before reading."""
+
+    spec: InputSpec
+    digests: np.ndarray  # one integer a row, equal for equal content
+
+    def learn_spec(self, rows: np.ndarray) -> InputSpec:
+        raise NotImplementedError
+
+    def use(self, spec: InputSpec) -> None:
+        self.spec = spec
+
+    def read(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Tensor:
+        """One raw input a row. With `rng`, a video gives a random clip; without, its middle."""
+        raise NotImplementedError
+
+    def scoring_batches(
+        self, rows: np.ndarray, size: int, clips: Clips
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Raw inputs, each with its position in `rows`. A video's position comes once a clip."""
+        for start in range(0, len(rows), size):
+            positions = np.arange(start, min(start + size, len(rows)))
+            yield positions, self.read(rows[positions])
+
+    def close(self) -> None:
+        """Release any scratch file."""
+
+
+def spread(rows: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` rows, evenly spaced."""
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)]
+
+
+def pixel_statistics(samples: Iterator[np.ndarray]) -> tuple[list[float], list[float]]:
+    """Each band's mean and deviation, over [..., bands] arrays scaled to 0..1."""
+    moments = []
+    for sample in samples:
+        pixels = sample.reshape(-1, sample.shape[-1]).astype(float)
+        moments.append((pixels.mean(0), pixels.var(0)))
+    means, variances = np.stack(moments, axis=1)
+    deviation = np.sqrt(variances.mean(0) + means.var(0))
+    return means.mean(0).tolist(), np.where(deviation > 0, deviation, 1).tolist()
+
+
+def check_frame_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise UserError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
+
+
+def decode_all(paths: Sequence[Path], decode: Callable[[Path], T]) -> Iterator[T]:
+    """Decode files in threads, in order. Once all are tried, one error lists the failures."""
+
+    def attempt(path: Path) -> T | UserError:
+        try:
+            if not path.is_file():
+                raise UserError("missing")
+            return decode(path)
+        except (UserError, PermissionError) as error:
+            return UserError(f"{path} ({getattr(error, 'strerror', error)})")
+
+    failures, remaining = [], iter(paths)
+    progress = tqdm(total=len(paths), desc="Reading", unit="file", delay=2, leave=False)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress:
+        while chunk := list(islice(remaining, 256)):  # bounds what waits in memory
+            for result in pool.map(attempt, chunk):
+                progress.update()
+                if isinstance(result, UserError):
+                    failures.append(result)
+                else:
+                    yield result
+    if failures:
+        raise UserError(
+            f"{len(failures)} of {len(paths)} files cannot be read: {listing(failures, 20)}.\n"
+            "Replace them, remove their rows, or point --root at their folder."
+        )

@@ -1,0 +1,35 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """Bad input or settings. The message names the cause and the remedy."""
+
+
+def listing(items: Sequence[object], most: int = 10) -> str:
+    """Join the first few items for a message, and count the rest."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UserError(f"This needs {module}: install ucvme with its [{extra}] extra.") from None
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, after saving."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number

@@ -1,0 +1,1 @@
+"""Saved runs, and predictions from them."""

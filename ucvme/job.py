@@ -1,0 +1,162 @@
+"""A training job: samples, split and recipe, taken from preprocessing to a calibrated model."""
+
+import logging
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from ucvme import parallel
+from ucvme.config import Config
+from ucvme.datasets.batches import Batches, TargetScaling
+from ucvme.datasets.probe import harmless_augmentations
+from ucvme.datasets.samples import Samples
+from ucvme.datasets.source import Source
+from ucvme.datasets.splits import Split, check_given_split, find_units, plan_splits
+from ucvme.datasets.video import VideoSource
+from ucvme.errors import listing
+from ucvme.inference.calibration import Calibration
+from ucvme.inference.model import DEFAULT_COVERAGE, Model, own_deviation
+from ucvme.inference.outputs import Outputs, predict_rows
+from ucvme.inference.run_folder import RunRecord
+from ucvme.inference.scores import point_scores
+from ucvme.methods import method_class
+from ucvme.methods.base import Method
+from ucvme.models.build import Backbone
+from ucvme.training.checkpoint import Checkpoints, Progress
+from ucvme.training.loop import Trainer
+from ucvme.training.machine import autocast, place, seed_torch
+
+History = list[dict[str, float]]
+log = logging.getLogger(__name__)
+
+
+class Job:
+    def __init__(
+        self,
+        samples: Samples,
+        source: Source,
+        config: Config,
+        device: torch.device,
+        custom: nn.Module | None,
+    ) -> None:
+        self.samples, self.source, self.config, self.device = samples, source, config, device
+        digests = source.digests
+        check_given_split(samples, digests)
+        self.units = find_units(samples, digests)
+        self.split, self.folds = plan_splits(samples, self.units, config)
+        source.use(source.learn_spec(self.split.training))
+        self.scaling = TargetScaling.learn(samples.targets[self.split.labeled], config)
+        seed_torch(config.seed, device)
+        self.backbone = Backbone(config, source.spec.shape, custom)
+
+    def _batches(self, split: Split) -> Batches:
+        return Batches(self.samples, self.source, split, self.scaling, self.config, self.device)
+
+    def _use(self, config: Config) -> None:
+        self.config = self.backbone.config = config
+
+    def adapt(self, requested: dict[str, Any]) -> None:
+        """Settle the defaults that depend on the inputs themselves."""
+        if isinstance(self.source, VideoSource) and "frame_step" not in requested:
+            fitting = self.source.typical_length(self.split.training) // self.config.frames
+            self._use(replace(self.config, frame_step=min(max(fitting, 1), self.config.frame_step)))
+            self.source.use(replace(self.source.spec, frame_step=self.config.frame_step))
+        vetted = {
+            n: getattr(self.config, n) for n in ("augment", "strong_augment") if n not in requested
+        }
+        candidates = {name: s for strengths in vetted.values() for name, s in strengths.items()}
+        if self.samples.kind == "table" or not candidates:
+            return
+        stages, pool = deepcopy(self.backbone.parts)
+        encoder = place(nn.Sequential(*stages, pool), self.device).eval()
+        rows = self.split.labeled[np.unique(self.units[self.split.labeled], return_index=True)[1]]
+        encode = autocast(self.device, self.config.precision)(encoder.forward)
+        passed = harmless_augmentations(candidates, self._batches(self.split), rows, encode)
+        passed = parallel.gather(passed)[0]
+        log.info(
+            "Augmentations that the labels show harmless: %s.", listing(sorted(passed)) or "none"
+        )
+        kept: Any = {n: {a: s for a, s in old.items() if a in passed} for n, old in vetted.items()}
+        self._use(replace(self.config, **kept))
+
+    def record(self, requested: dict[str, Any], data_digest: str) -> RunRecord:
+        split = self.split
+        rows = {
+            "labeled": len(split.labeled),
+            "unlabeled": len(split.unlabeled),
+            "selection": len(split.selection),
+            "calibration": sum(len(part.calibration) for part in self.folds or [split]),
+            "test": int((self.samples.split == "test").sum()),
+        }
+        facts = (self.samples.columns, self.source.spec, self.scaling, self._batches(split).task)
+        return RunRecord(requested, data_digest, self.config, *facts, rows)
+
+    def _validate(self, method: Method, rows: np.ndarray) -> dict[str, float]:
+        """Each process scores its share. Several targets count equally, in units of their scale."""
+        share = np.array_split(rows, parallel.world_size())[parallel.rank()]
+        mean = predict_rows(method, self.source, share, self.scaling, quickly=True).mean
+        mean, truth = np.concatenate(parallel.gather(mean)), self.samples.targets[rows]
+        if truth.shape[1] > 1:
+            mean, truth = ((y - self.scaling.center) / self.scaling.scale for y in (mean, truth))
+        known = ~np.isnan(truth)
+        scores = point_scores(truth[known], mean[known])
+        return {name: scores[name] for name in ("mae", "rmse")}
+
+    def train(
+        self,
+        split: Split,
+        title: str = "Training",
+        checkpoints: Checkpoints | None = None,
+        on_history: Callable[[History], None] | None = None,
+    ) -> tuple[Method, Progress]:
+        seed_torch(self.config.seed, self.device)
+        batches = self._batches(split)
+        method = method_class(self.config.method)(self.backbone, self.config, batches.task)
+        place(method, self.device)
+        validate = (
+            (lambda: self._validate(method, split.selection)) if len(split.selection) else None
+        )
+        return method, Trainer(method, batches, validate, checkpoints, on_history).train(title)
+
+    def held_out(self, method: Method) -> tuple[np.ndarray, Outputs]:
+        """Rows with predictions from a model that did not train on them."""
+        if not self.folds:
+            rows = self.split.validation
+            return rows, predict_rows(method, self.source, rows, self.scaling)
+        parts = []
+        for number, fold in enumerate(self.folds, 1):
+            fold_method, _ = self.train(fold, f"Fold {number} of {len(self.folds)}")
+            outputs = predict_rows(fold_method, self.source, fold.calibration, self.scaling)
+            parts.append((fold.calibration, outputs.mean, outputs.aleatoric, outputs.epistemic))
+        rows, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return rows, Outputs(*columns)
+
+    def calibrate(
+        self, record: RunRecord, method: Method, progress: Progress
+    ) -> tuple[Model, pd.DataFrame]:
+        """The finished model, and its held-out predictions beside their labels."""
+        rows, outputs = self.held_out(method)
+        truth = self.samples.targets[rows]
+        calibrates = np.isin(rows, self.split.calibration) | bool(self.folds)
+        residuals = np.where(calibrates[:, None], truth - outputs.mean, np.nan)
+        columns = zip(residuals.T, own_deviation(method, outputs).T, strict=True)
+        calibration = [Calibration.learn(*column, self.units[rows]) for column in columns]
+        model = Model(replace(record, calibration=calibration), method)
+        widths = [target.half_width(DEFAULT_COVERAGE) for target in calibration]
+        result = {"best_step": progress.best_step, "training_seconds": round(progress.seconds, 1)}
+        model.record = replace(
+            model.record, result=result | {"val": model.scores_for(outputs, truth, widths)}
+        )
+        about = {
+            "row": self.samples.table.frame.index[rows],
+            "name": self.samples.names(rows),
+            "purpose": np.where(calibrates, "calibration", "selection"),
+        }
+        labels = {prefix + "label": y for prefix, y in zip(model.prefixes, truth.T, strict=True)}
+        return model, pd.DataFrame(about | labels).join(model.columns_for(outputs, widths))

@@ -1,0 +1,101 @@
+"""What the loop gives a method, and what it asks of one."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from ucvme.config import Config
+from ucvme.losses.weighting import masked_mean
+from ucvme.models.build import Backbone
+from ucvme.models.dropout import random_dropout
+
+Terms = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Task:
+    """The labels' range, one entry a target, in the networks' units; and the table's length."""
+
+    low: list[float]
+    high: list[float]
+    rows: int
+
+    @property
+    def targets(self) -> int:
+        return len(self.low)
+
+
+@dataclass(frozen=True)
+class Batch:
+    views: dict[str, Tensor]  # each [B, ...]
+    index: Tensor  # [B], the rows' positions in the table
+    target: Tensor  # [B, D], standardised, 0 where missing
+    mask: Tensor  # [B, D], true where labelled
+    weight: Tensor  # [B, 1], inverse propensity
+    variance: Tensor | None = None  # [B, D], known label variance
+
+    def average(self, losses: Tensor) -> Tensor:
+        """The weighted mean of [..., B, D] losses over the labelled entries."""
+        return masked_mean(losses * self.weight, self.mask)
+
+
+class Prediction(NamedTuple):
+    """Each is [B, D]. The two variances are None for a method that has none."""
+
+    mean: Tensor
+    aleatoric: Tensor | None = None
+    epistemic: Tensor | None = None
+
+
+class Method(nn.Module):
+    """Owns its networks and state, turns batches into named loss terms, and predicts.
+
+    Its inputs have already been through the frozen trunk. Views named "strong" get the strong
+    augmentation; any other name is a separate draw of the weak one.
+    """
+
+    unlabeled_views: tuple[str, ...] = ()  # none: the method takes no unlabelled batch
+    has_variance: ClassVar[bool] = False
+    defaults: ClassVar[dict[str, Any]] = {}  # settings that the user may override
+    preset: ClassVar[dict[str, Any]] = {}  # settings that define the method
+
+    def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
+        super().__init__()
+        self.trunk = backbone.trunk
+        self.config = config
+        self.drop = partial(random_dropout, rate=config.dropout)
+
+    def labeled_terms(self, batch: Batch) -> Terms:
+        raise NotImplementedError
+
+    def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
+        """Unweighted: the loop applies `unlabeled_weight` and its ramp."""
+        raise NotImplementedError
+
+    def predict(self, x: Tensor) -> Prediction:
+        raise NotImplementedError
+
+    def predict_quickly(self, x: Tensor) -> Prediction:
+        """What validation uses during training."""
+        return self.predict(x)
+
+    def after_step(self, step: int) -> None:
+        """Called once the optimiser has made its step, counted from 1."""
+
+    def before_scoring(self, labeled: Iterable[Batch]) -> None:
+        """Called before each validation, with the labelled rows, lazily and unaugmented."""
+
+    def finish(self, labeled: Iterable[Batch], unlabeled: Iterable[Batch]) -> None:
+        """Called once, on the best checkpoint, for a stage that does not go by steps."""
+
+    def through_trunk(self, batch: Batch) -> Batch:
+        return replace(batch, views={name: self.trunk(x) for name, x in batch.views.items()})
+
+    def forward(self, labeled: Batch, unlabeled: Batch | None = None) -> Terms:
+        """One half of a step. DDP sees only what goes through `forward`."""
+        if unlabeled is None:
+            return self.labeled_terms(labeled)
+        return self.unlabeled_terms(unlabeled, labeled)

@@ -1,0 +1,98 @@
+"""UCVME (Dai, Li and Cheng, 2023) and its ablations."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ucvme.config import Config
+from ucvme.losses import UCVMELoss
+from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
+from ucvme.models.build import Backbone
+from ucvme.models.dropout import FixedDropout
+from ucvme.models.networks import BayesianRegressor
+
+
+class UCVME(Method):
+    """Two MC-dropout networks learn from their joint pseudo-labels and agree on uncertainty."""
+
+    has_variance = True
+
+    def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
+        super().__init__(backbone, config, task)
+        self.networks: Any = nn.ModuleList(
+            BayesianRegressor(backbone.encoder(), task.targets) for _ in range(2)
+        )
+        self.loss = UCVMELoss(
+            consistency=config.consistency,
+            shared_variance=config.shared_variance,
+            likelihood=config.likelihood,
+        )
+        self.unlabeled_views = ("weak", "strong") if config.strong_augment else ("weak",)
+
+    def _both(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_var = torch.stack([network(x, self.drop) for network in self.networks], dim=1)
+        return mean, log_var
+
+    def labeled_terms(self, batch: Batch) -> Terms:
+        weights = batch.weight.expand_as(batch.target)
+        outputs = self._both(batch.views["weak"])
+        return self.loss.labeled_terms(outputs, batch.target, batch.mask, weights, batch.variance)
+
+    @torch.no_grad()
+    def _pseudo_label(self, network: BayesianRegressor, h: Tensor) -> Tensor:
+        if self.config.pseudo_labels == "fast":
+            return network.suffix(h)
+        # One pass a draw: stacked along the batch, the draws would share BatchNorm statistics.
+        return torch.stack([network.suffix(h, self.drop) for _ in range(self.config.draws)]).mean(0)
+
+    def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
+        weak, strong = batch.views["weak"], batch.views.get("strong")
+        students, teachers = [], []
+        for network in self.networks:
+            # Nothing before the first dropout is random, so on one view all passes share it.
+            with torch.set_grad_enabled(strong is None):
+                h = network.encoder.prefix(weak)
+            teachers.append(self._pseudo_label(network, h))
+            if strong is not None:
+                h = network.encoder.prefix(strong)
+            students.append(network.suffix(h, self.drop))
+        mean, log_var = torch.stack(students, dim=1)
+        pseudo_mean, pseudo_log_var = torch.stack(teachers).mean(0)
+        return self.loss.unlabeled_terms((mean, log_var), (pseudo_mean, pseudo_log_var))
+
+    def _combine(self, outputs: list[Tensor], unsampled: Tensor | float = 0.0) -> Prediction:
+        means, log_vars = torch.stack(outputs, dim=1)
+        mean = means.mean(0)
+        aleatoric = self.loss.log_variance(log_vars).exp().mean(0)
+        return Prediction(mean, aleatoric, (means - mean).square().mean(0) + unsampled)
+
+    def predict_quickly(self, x: Tensor) -> Prediction:
+        """One pass a network. Epistemic variance: their disagreement plus the heads' dropout."""
+        outputs, spreads = [], []
+        for network in self.networks:
+            features = network.encoder(x)
+            outputs.append(network.read_out(features))
+            spreads.append(network.head_dropout_variance(features, self.config.dropout))
+        return self._combine(outputs, torch.stack(spreads).mean(0))
+
+    def predict(self, x: Tensor) -> Prediction:
+        if self.config.inference == "fast":
+            return self.predict_quickly(x)
+        outputs = []
+        for seed, network in enumerate(self.networks):
+            h, drop = network.encoder.prefix(x), FixedDropout(self.config.dropout, seed)
+            outputs += [network.suffix(h, drop) for _ in range(self.config.draws)]
+        return self._combine(outputs)
+
+
+class Baseline(UCVME):
+    preset: ClassVar = {"consistency": False, "dropout": 0.0, "draws": 1}
+
+
+class BaselineWithConsistency(UCVME):
+    preset: ClassVar = {"consistency": True, "dropout": 0.0, "draws": 1}
+
+
+class BaselineWithEnsembling(UCVME):
+    preset: ClassVar = {"consistency": False}

@@ -1,0 +1,1 @@
+"""Encoders, and the networks built on them."""

@@ -1,0 +1,88 @@
+"""From a recipe and the shape of one input to a frozen trunk and fresh encoders."""
+
+from copy import deepcopy
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from ucvme.config import Config
+from ucvme.errors import UserError, first_line
+from ucvme.models import images, video
+from ucvme.models.encoder import Encoder, MeanPool, Trunk
+from ucvme.models.images import Parts
+
+CUSTOM = "custom"  # the encoder's name in a run that was given an nn.Module
+FROM_SCRATCH = ("mlp", "small_cnn")
+
+
+def mlp(features: int) -> Parts:
+    widths = pairwise((features, 128, 128, 128))
+    return [nn.Sequential(nn.Linear(*pair), nn.SiLU()) for pair in widths], nn.Identity()
+
+
+@torch.no_grad()
+def _width(parts: Parts, shape: tuple[int, ...]) -> int:
+    whole = nn.Sequential(*parts[0], parts[1]).eval()
+    try:
+        width = whole(torch.zeros(1, *shape)).shape[1]
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"The encoder cannot take inputs of shape {list(shape)}: {first_line(error)}"
+        ) from None
+    whole.train()
+    return width
+
+
+def _parts(config: Config, shape: tuple[int, ...], pretrained: bool) -> Parts:
+    name, is_table, is_video = config.encoder, len(shape) == 1, len(shape) == 4
+    if is_table != (name == "mlp"):
+        raise UserError(f"Tables of features take the mlp encoder, and nothing else does: {name}.")
+    if is_table:
+        return mlp(shape[0])
+    if name == "r2plus1d_18":
+        if not is_video:
+            raise UserError("r2plus1d_18 is for video. For images, give a timm model's name.")
+        return video.r2plus1d_18(pretrained, config.weights)
+    if name == "small_cnn":
+        parts = images.small_cnn(shape[0])
+    else:
+        parts = images.timm_encoder(name, shape[0], config.size, pretrained, config.weights)
+    if is_video:
+        return video.framewise(parts, _width(parts, (shape[0], *shape[2:])), shape[1])
+    return parts
+
+
+class Backbone:
+    """Holds the one trunk, and makes an encoder for each of a method's networks.
+
+    `shape` is one input's: (features,), (bands, height, width) or (3, frames, height, width).
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        shape: tuple[int, ...],
+        custom: nn.Module | None = None,
+        load_pretrained: bool = True,
+    ) -> None:
+        self.config, self.shape = config, shape
+        if custom is not None:
+            self.parts: Parts = [deepcopy(custom).cpu()], MeanPool()
+        elif config.encoder == CUSTOM:
+            raise UserError("This run has your own encoder: use ucvme.load(run, encoder=module).")
+        else:
+            self.parts = _parts(config, shape, load_pretrained and config.pretrained)
+        if config.frozen_stages > len(self.parts[0]):
+            raise UserError(f"frozen_stages: {config.encoder} has {len(self.parts[0])} stages.")
+        self.width = _width(self.parts, shape)
+        self.trunk = Trunk(self.parts[0][: config.frozen_stages])
+
+    def encoder(self) -> Encoder:
+        config = self.config
+        # Pretrained networks start equal; those from scratch start apart, for a better ensemble.
+        fresh = config.encoder in FROM_SCRATCH
+        stages, pool = _parts(config, self.shape, False) if fresh else self.parts
+        dropout_stages = min(config.dropout_stages, len(stages) - 1)  # never on the input itself
+        stages, pool = deepcopy((stages[config.frozen_stages :], pool))
+        return Encoder(stages, pool, self.width, dropout_stages, config.checkpoint_activations)

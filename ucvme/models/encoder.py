@@ -1,0 +1,64 @@
+"""An encoder is a list of stages, with dropout before the last few, and a pooling module."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from ucvme.models.dropout import Dropout, no_dropout
+
+
+class Encoder(nn.Module):
+    """Maps inputs to [batch, width]. Dropout draws can share `prefix`, which has none."""
+
+    def __init__(
+        self,
+        stages: Sequence[nn.Module],
+        pool: nn.Module,
+        width: int,
+        dropout_stages: int,
+        checkpoint_activations: bool = False,
+    ) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(stages)
+        self.pool = pool
+        self.width = width
+        self.first_dropout = max(len(stages) - dropout_stages, 0)
+        self.checkpoint_activations = checkpoint_activations
+
+    def _run(self, stage: nn.Module, x: Tensor) -> Tensor:
+        if self.checkpoint_activations and torch.is_grad_enabled():
+            return checkpoint(stage, x, use_reentrant=False)
+        return stage(x)
+
+    def prefix(self, x: Tensor) -> Tensor:
+        for stage in list(self.stages)[: self.first_dropout]:
+            x = self._run(stage, x)
+        return x
+
+    def suffix(self, h: Tensor, drop: Dropout = no_dropout) -> Tensor:
+        for stage in list(self.stages)[self.first_dropout :]:
+            h = self._run(stage, drop(h))
+        return self.pool(h).float()
+
+    def forward(self, x: Tensor, drop: Dropout = no_dropout) -> Tensor:
+        return self.suffix(self.prefix(x), drop)
+
+
+class Trunk(nn.Sequential):
+    """The frozen leading stages, run once for all of a method's networks."""
+
+    def __init__(self, stages: Sequence[nn.Module]) -> None:
+        super().__init__(*stages)
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "Trunk":
+        return super().train(False)  # BatchNorm statistics are frozen too
+
+
+class MeanPool(nn.Module):
+    """Averages [batch, channels, ...] over space and time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean(tuple(range(2, x.ndim)), dtype=torch.float32) if x.ndim > 2 else x

@@ -1,0 +1,84 @@
+"""Image encoders, cut into stages."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ucvme.errors import UserError, first_line
+from ucvme.models.encoder import MeanPool
+
+Parts = tuple[list[nn.Module], nn.Module]  # the stages, and the pooling
+
+
+def small_cnn(bands: int) -> Parts:
+    """Four plain stages that train from scratch in seconds, with nothing to download."""
+    stages: list[nn.Module] = []
+    for width, stride in ((16, 2), (32, 2), (64, 2), (128, 1)):
+        convolution = nn.Conv2d(bands, width, 3, stride, padding=1, bias=False)
+        stages.append(nn.Sequential(convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True)))
+        bands = width
+    return stages, MeanPool()
+
+
+class PatchEmbedding(nn.Module):
+    """The part of a timm vision transformer that comes before its blocks."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        model = self.model
+        if tuple(x.shape[-2:]) != model.patch_embed.img_size:
+            x = F.interpolate(x, model.patch_embed.img_size, mode="bilinear")
+        return model.norm_pre(model._pos_embed(model.patch_embed(x)))
+
+
+class TokenPool(nn.Module):
+    """The first token (the class token) beside the mean patch token."""
+
+    def __init__(self, norm: nn.Module, prefix_tokens: int) -> None:
+        super().__init__()
+        self.norm = norm
+        self.prefix_tokens = prefix_tokens
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = self.norm(tokens.float())
+        pooled = torch.cat([tokens[:, 0], tokens[:, self.prefix_tokens :].mean(1)], dim=1)
+        return pooled / 4  # token norms are large: a fresh head would start far from the labels
+
+
+def _transformer_parts(model: Any, size: int) -> Parts:
+    patch = model.patch_embed.patch_size[0]
+    side = -(-size // patch) * patch  # whole patches, so that no edge is cut off
+    model.set_input_size(img_size=(side, side))
+    blocks, pool = list(model.blocks), TokenPool(model.norm, model.num_prefix_tokens)
+    model.blocks = model.norm = model.fc_norm = model.attn_pool = None
+    return [PatchEmbedding(model), *blocks], pool
+
+
+def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: str | None) -> Parts:
+    """ResNets and vision transformers are cut at their blocks; any other model is one stage."""
+    import timm  # takes seconds, which tables need not pay
+
+    # A name such as hf-hub:… would make timm fetch a stranger's configuration.
+    if ":" in name or not timm.is_model(name):
+        raise UserError(f"Unknown encoder {name!r}. Give a timm model's name, such as resnet18.")
+    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": weights}} if weights else {}
+    try:
+        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False) and "vit_" not in name:
+            options["img_size"] = size
+        model: Any = timm.create_model(name, pretrained, in_chans=bands, num_classes=0, **options)
+    except Exception as error:  # the hub client raises many unrelated types
+        raise UserError(
+            f"Could not load the weights of {name}: {first_line(error)}\n"
+            "Go online, or give a local file with --weights, or use --pretrained false."
+        ) from None
+    if isinstance(model, timm.models.VisionTransformer):
+        return _transformer_parts(model, size)
+    if isinstance(model, timm.models.ResNet):
+        first = nn.Sequential(model.conv1, model.bn1, model.act1, model.maxpool, model.layer1)
+        return [first, model.layer2, model.layer3, model.layer4], MeanPool()
+    return [model], nn.Identity()

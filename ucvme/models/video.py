@@ -1,0 +1,65 @@
+"""Encoders of [batch, channels, frames, height, width] clips."""
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ucvme.errors import UserError, first_line
+from ucvme.models.encoder import MeanPool
+from ucvme.models.images import Parts
+
+
+def r2plus1d_18(pretrained: bool, weights: str | None) -> Parts:
+    """torchvision's R(2+1)D-18, with its Kinetics-400 weights from the web or from a file."""
+    from torchvision.models import video  # slow to import
+
+    model, published = video.r2plus1d_18(), video.R2Plus1D_18_Weights.KINETICS400_V1
+    if pretrained:
+        try:
+            if weights is None:
+                state = published.get_state_dict(check_hash=True, weights_only=True)
+            elif weights.endswith(".safetensors"):
+                state = load_file(weights)
+            else:
+                state = torch.load(weights, map_location="cpu", weights_only=True)
+            model.load_state_dict(state)
+        except Exception as error:  # network, pickle and key errors share no base
+            raise UserError(
+                f"Could not load the Kinetics-400 weights of r2plus1d_18: {first_line(error)}\n"
+                f"Download {published.url} and give the file with --weights."
+            ) from None
+    first = nn.Sequential(model.stem, model.layer1)
+    return [first, model.layer2, model.layer3, model.layer4], MeanPool()
+
+
+class FramesToBatch(nn.Module):
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = clips.transpose(1, 2).flatten(0, 1)
+        return frames.contiguous(memory_format=torch.channels_last)
+
+
+class TemporalHead(nn.Module):
+    """Pools each frame, mixes neighbouring frames, and summarises the clip."""
+
+    WIDTH = 64
+
+    def __init__(self, frame_pool: nn.Module, frame_width: int, frames: int) -> None:
+        super().__init__()
+        self.frame_pool = frame_pool
+        self.frames = frames
+        self.mix = nn.Conv1d(frame_width, self.WIDTH, 3, padding=1, padding_mode="replicate")
+        self.out = nn.Sequential(nn.Linear(4 * self.WIDTH, 2 * self.WIDTH), nn.SiLU())
+
+    def forward(self, h: Tensor) -> Tensor:
+        series = self.mix(self.frame_pool(h).unflatten(0, (-1, self.frames)).mT).float()
+        level = series.mean(2, keepdim=True)
+        # Motion is the departure from the clip's own mean; its extremes are what EF compares.
+        motion = series - level
+        summary = [level[..., 0], motion.abs().mean(2), motion.amax(2), motion.amin(2)]
+        return self.out(torch.cat(summary, dim=1))
+
+
+def framewise(image_encoder: Parts, frame_width: int, frames: int) -> Parts:
+    """An image encoder on every frame, with a small temporal head."""
+    (first, *later), pool = image_encoder
+    return [nn.Sequential(FramesToBatch(), first), *later], TemporalHead(pool, frame_width, frames)

@@ -1,0 +1,101 @@
+"""One optimiser step, for any method."""
+
+import math
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ucvme import parallel
+from ucvme.config import Config
+from ucvme.methods.base import Batch, Method, Terms
+from ucvme.models.encoder import Encoder
+from ucvme.training.machine import autocast
+
+WARMUP = 0.1
+
+
+def lr_factor(config: Config, step: int) -> float:
+    if config.lr_drops is not None:
+        return 0.1 ** sum(step >= round(share * config.steps) for share in config.lr_drops)
+    warmup = min(1.0, (step + 1) / (WARMUP * config.steps))
+    return warmup * (1 + math.cos(math.pi * step / config.steps)) / 2
+
+
+def unlabeled_weight(config: Config, step: int) -> float:
+    ramp_steps = config.ramp * config.steps
+    return config.unlabeled_weight * (min(1.0, step / ramp_steps) ** 2 if ramp_steps else 1.0)
+
+
+def _encoders(method: Method) -> list[Encoder]:
+    return [module for module in method.modules() if isinstance(module, Encoder)]
+
+
+def make_optimizer(method: Method, config: Config) -> torch.optim.Optimizer:
+    rates = {
+        parameter: config.lr * config.layer_decay**distance
+        for encoder in _encoders(method)
+        for distance, stage in enumerate(reversed(list(encoder.stages)))
+        for parameter in stage.parameters()
+    }
+    by_rate: dict[float, list[Tensor]] = {}
+    for parameter in method.parameters():
+        if parameter.requires_grad:
+            by_rate.setdefault(rates.get(parameter, config.head_lr), []).append(parameter)
+    groups = [{"params": members, "peak_lr": rate} for rate, members in by_rate.items()]
+    options: dict[str, Any] = {"weight_decay": config.weight_decay, "fused": True}
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, **options)
+    return (torch.optim.AdamW if config.optimizer == "adamw" else torch.optim.Adam)(
+        groups, **options
+    )
+
+
+class Stepper:
+    """Nothing here reads a tensor's value, so a GPU never waits for the host within a step."""
+
+    def __init__(self, method: Method, config: Config, device: torch.device) -> None:
+        self.method, self.config, self.device = method, config, device
+        self.optimizer = make_optimizer(method, config)
+        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+        if config.compile:
+            for encoder in _encoders(method):
+                for stage in encoder.stages:
+                    stage.compile()
+        self.module: nn.Module = method
+        self.accumulating: Any = nullcontext
+        if parallel.world_size() > 1:
+            self.module = DistributedDataParallel(method, find_unused_parameters=True)
+            self.accumulating = self.module.no_sync
+
+    def _backward(self, weight: float, *batches: Batch) -> Terms:
+        with autocast(self.device, self.config.precision):
+            terms = self.module(*batches)
+        (weight * torch.stack(list(terms.values())).sum()).backward()
+        return {name: term.detach() for name, term in terms.items()}
+
+    def gradients(self, step: int, labeled: Batch, unlabeled: Batch | None) -> Terms:
+        """Fill in the gradients and return the unweighted terms."""
+        self.optimizer.zero_grad()
+        with autocast(self.device, self.config.precision):
+            labeled = self.method.through_trunk(labeled)
+            unlabeled = unlabeled and self.method.through_trunk(unlabeled)
+        terms = {}
+        if unlabeled is not None:
+            # Its graph is freed before the labelled one is built, which halves the peak memory.
+            with self.accumulating():
+                terms = self._backward(unlabeled_weight(self.config, step), labeled, unlabeled)
+        return self._backward(1.0, labeled) | terms
+
+    def __call__(self, step: int, labeled: Batch, unlabeled: Batch | None) -> Terms:
+        terms = self.gradients(step, labeled, unlabeled)
+        if self.config.clip_norm:
+            nn.utils.clip_grad_norm_(self.parameters, self.config.clip_norm, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak_lr"] * lr_factor(self.config, step)
+        self.optimizer.step()
+        with torch.no_grad():
+            self.method.after_step(step + 1)
+        return terms
