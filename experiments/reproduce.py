@@ -40,11 +40,12 @@ def plan(args: argparse.Namespace) -> list[Cell]:
     task = TASKS[args.task]
     labels = args.labels or (PHANTOM_LABELS if args.data == PHANTOM else task.labels)
     seeds = args.seeds or range(task.seeds if args.scale == "paper" else 3)
+    methods = [name.partition(":") for name in args.methods or task.methods]
     results = args.results / "search" if args.search else args.results
     shared = (args.data, args.device, args.runs, results, not args.search)
     return [
-        Cell(args.task, args.scale, *method.partition(":")[::2], count, seed, *shared)
-        for seed, count, method in product(seeds, labels, args.methods or task.methods)
+        Cell(args.task, args.scale, method, variant, count, seed, *shared)
+        for seed, count, (method, _, variant) in product(seeds, labels, methods)
     ]
 
 

@@ -42,6 +42,7 @@ class Config:
     pretrained: bool = setting("Start from the encoder's published weights.", True)
     weights: str | None = setting("Local file of encoder weights, in place of a download.", None)
     size: int = setting("Side in pixels to which images and frames are resized.", low=8, high=2048)
+    depth: int | None = setting("Leading stages of an image encoder to keep. Unset: all.", None, 1)
     frozen_stages: int = setting("Leading encoder stages that stay fixed and shared.", low=0)
     dropout: float = setting("Dropout rate.", low=0, high=0.95)
     dropout_stages: int = setting("Last encoder stages that dropout precedes.", low=0)

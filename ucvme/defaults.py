@@ -83,6 +83,10 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
         settings |= {"lr": 1e-3, "precision": "float32"}
     if kind == "video":
         settings["batch"] = 8
+    if kind == "video" and encoder.startswith("resnet") and pretrained:
+        # ImageNet's last stages have learned to ignore size and position, which motion consists of.
+        settings |= {"depth": 2, "frozen_stages": 1, "lr": 1e-3, "head_lr": 3e-3}
+        settings["steps"] = _clip(labels, 300, 4000)
     if encoder == "r2plus1d_18":
         settings |= {"size": 112, "frames": 32, "frame_step": 2, "lr": 1e-4}
     return settings
@@ -94,7 +98,7 @@ def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch
     encoder = requested.get("encoder") or _default_encoder(kind, device)
     pretrained = requested.get("pretrained", True)
     ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
-    settings = COMMON | {"encoder": encoder} | ours | method.defaults | dict(requested)
+    settings: Settings = {**COMMON, "encoder": encoder, **ours, **method.defaults, **requested}
     settings |= method.preset
     if "lr" in requested and "head_lr" not in requested:
         settings["head_lr"] = ours["head_lr"] * settings["lr"] / ours["lr"]

@@ -74,7 +74,7 @@ def _write_history(history: History, out: Path, tensorboard: bool) -> None:
 
 def _train_and_save(job: Job, record: RunRecord, out: Path | None) -> Model:
     writes = out is not None and parallel.rank() == 0
-    checkpoints, on_history = out and Checkpoints(out), None
+    checkpoints, on_history = Checkpoints(out) if out else None, None
     if out and writes:
         record.write(out)
         on_history = partial(_write_history, out=out, tensorboard=job.config.tensorboard)

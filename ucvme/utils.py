@@ -57,5 +57,5 @@ def update_ema_teacher_(teacher: nn.Module, student: nn.Module, *, momentum: flo
         raise ValueError("The teacher and the student must have the same parameters and buffers.")
     for average, current in zip(teacher.parameters(), student.parameters(), strict=True):
         average.lerp_(current.to(average), 1 - momentum)
-    for copy, current in zip(teacher.buffers(), student.buffers(), strict=True):
-        copy.copy_(current)
+    for copy, buffer in zip(teacher.buffers(), student.buffers(), strict=True):
+        copy.copy_(buffer)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the product's UCVME step on the paper's recipe, with random weights. Prints one JSON line."""
+"""Time the product's step on the paper's recipe, with random weights. Prints one JSON line."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import resource
 import statistics
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -14,7 +15,7 @@ import yaml
 
 sys.path.insert(0, str(Path(__file__).parents[2]))  # so that it runs as a plain script
 
-from experiments.benchmarks.workload import Workload
+from experiments.benchmarks.workload import LiteralWorkload, Workload
 from ucvme import defaults
 from ucvme.config import Config
 from ucvme.training.machine import choose_device, reusing_memory
@@ -31,28 +32,33 @@ def paper_config(device: torch.device, **changes: object) -> Config:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--encoder", default="resnet50", help="resnet18, resnet50, r2plus1d_18")
+    add = parser.add_argument
+    add("--encoder", default="resnet50", help="resnet18, resnet50, r2plus1d_18")
     for name, default in {"size": 200, "frames": 32, "batch": 32, "steps": 3, "warmup": 1}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--pseudo-labels", choices=("sampled", "fast"), default="sampled")
-    parser.add_argument("--precision", choices=("auto", "float32", "bf16"), default="auto")
-    parser.add_argument("--compile", action="store_true")
-    options = vars(parser.parse_args())
-    steps, warmup, device = options.pop("steps"), options.pop("warmup"), options.pop("device")
-    device = choose_device(device)
-    config = paper_config(device, **options)
-    workload, seconds = Workload(config, device, config.encoder == "r2plus1d_18"), []
-    with reusing_memory():
-        for _ in range(warmup + steps):
+        add(f"--{name}", type=int, default=default)
+    add("--device", default="cpu")
+    add("--pseudo-labels", choices=("sampled", "fast"), default="sampled")
+    add("--precision", choices=("auto", "float32", "bf16"), default="auto")
+    add("--compile", action="store_true")
+    add("--literal", action="store_true", help="time the method as written, in stock PyTorch")
+    add("--predict", choices=("sampled", "fast"), help="time a prediction in place of a step")
+    args = parser.parse_args()
+    device = choose_device(args.device)
+    names = ("encoder", "size", "frames", "batch", "pseudo_labels", "precision", "compile")
+    changes = {name: getattr(args, name) for name in names}
+    config = paper_config(device, inference=args.predict or "sampled", **changes)
+    kind = LiteralWorkload if args.literal else Workload
+    workload, seconds = kind(config, device, args.encoder == "r2plus1d_18"), []
+    with nullcontext() if args.literal else reusing_memory():
+        for _ in range(args.warmup + args.steps):
             workload.draw()
             started = time.perf_counter()
-            workload.step()
+            workload.predict() if args.predict else workload.step()
             seconds.append(time.perf_counter() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if device.type == "cuda":
         peak = torch.cuda.max_memory_allocated()
-    median = statistics.median(seconds[warmup:])
+    median = statistics.median(seconds[args.warmup :])
     print(json.dumps({"seconds_per_step": round(median, 4), "peak_gib": round(peak / 2**30, 2)}))
 
 

@@ -1,16 +1,17 @@
 # The paper's method and split, cut down to minutes on two cores. docs/results.md has the search.
 encoder: resnet18.tv_in1k
 size: 64
+frozen_stages: 1
 augment: {flip: 0.5, shift: 0.06}
 strong_augment: {}
 target_center: 35
 target_scale: 11
 lr: 5.0e-4
 head_lr: 5.0e-4
-steps: 240
+steps: 200
 batch: 32
 dropout: 0.05
-dropout_stages: 3
+dropout_stages: 1
 pseudo_labels: fast
 likelihood: gaussian
 unlabeled_weight: 1

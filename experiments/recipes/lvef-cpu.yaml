@@ -4,12 +4,13 @@ size: 48
 frames: 12
 frame_step: 4
 clips: 1  # the grid also scores the test split on more
+depth: 2
 frozen_stages: 1
 augment: {shift: 0.08}
 strong_augment: {}
-lr: 5.0e-4
-head_lr: 1.0e-3
-steps: 240
+lr: 1.0e-3
+head_lr: 3.0e-3
+steps: 300
 batch: 8
 dropout: 0.05
 dropout_stages: 1

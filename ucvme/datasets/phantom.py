@@ -9,9 +9,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from ucvme.datasets.tables import write_csv
+from ucvme.progress import progress_bar
 
 SIDE, DISKS, CM_PER_PIXEL = 112, 20, 0.16
 
@@ -100,7 +100,9 @@ def write_phantoms(folder: Path, train: int, val: int, test: int, seed: int = 0)
     """Write `Videos/*.avi`, and last `FileList.csv`."""
     (folder / "Videos").mkdir(parents=True, exist_ok=True)
     splits, rows = ["TRAIN"] * train + ["VAL"] * val + ["TEST"] * test, []
-    for number, split in enumerate(tqdm(splits, "Making phantoms", delay=2, leave=False)):
+    bar = progress_bar("Making phantoms", len(splits))
+    for number, split in enumerate(splits):
+        bar.update()
         rng = np.random.default_rng([seed, number])
         heart, name = Ventricle.draw(rng), f"PHANTOM{number:05}"
         fps = int(rng.choice([50, 50, 50, 50, 30, 60]))
@@ -108,5 +110,6 @@ def write_phantoms(folder: Path, train: int, val: int, test: int, seed: int = 0)
         write_video(folder / "Videos" / f"{name}.avi", render(heart, frames, fps, rng), fps)
         edv, esv = heart.volume(0), heart.volume(1)
         rows.append((name, 100 * (1 - esv / edv), esv, edv, SIDE, SIDE, fps, frames, split))
+    bar.close()
     header = "FileName,EF,ESV,EDV,FrameHeight,FrameWidth,FPS,NumberOfFrames,Split"
     write_csv(pd.DataFrame(rows, columns=header.split(",")), folder / "FileList.csv")

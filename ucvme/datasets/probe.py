@@ -50,7 +50,7 @@ def harmless_augmentations(
     encode: Callable[[Tensor], Tensor],
 ) -> set[str]:
     """`rows` are labelled training rows, no two of one group. Every target must agree."""
-    trials = {"clean": {}} | {
+    trials: dict[str, dict[str, float]] = {"clean": {}} | {
         name: {name: strength if name == "flip" else min(EXAGGERATION * strength, 1)}
         for name, strength in candidates.items()
     }

@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ucvme.config import Clips
 from ucvme.errors import UserError, listing
+from ucvme.progress import progress_bar
 
 Kind = Literal["image", "video", "table"]
 T = TypeVar("T")
@@ -103,7 +103,7 @@ def decode_all(paths: Sequence[Path], decode: Callable[[Path], T]) -> Iterator[T
             return UserError(f"{path} ({getattr(error, 'strerror', error)})")
 
     failures, remaining = [], iter(paths)
-    progress = tqdm(total=len(paths), desc="Reading", unit="file", delay=2, leave=False)
+    progress = progress_bar("Reading", len(paths))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress:
         while chunk := list(islice(remaining, 256)):  # bounds what waits in memory
             for result in pool.map(attempt, chunk):

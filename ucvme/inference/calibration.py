@@ -43,4 +43,4 @@ class Calibration:
             return math.inf
         # The new sample counts as one more unit, whose score may be the largest.
         position = np.searchsorted(np.cumsum(self.weights), coverage * (self.units + 1) - 1e-6)
-        return self.scores[min(position, len(self.scores) - 1)]
+        return self.scores[min(int(position), len(self.scores) - 1)]

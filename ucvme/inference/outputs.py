@@ -1,19 +1,16 @@
 """Running a method over rows, and bringing its outputs back to the user's units."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from ucvme.datasets.batches import TargetScaling, network_input, scoring_batch_size
 from ucvme.datasets.source import Source
 from ucvme.methods.base import Method
+from ucvme.progress import progress_bar
 from ucvme.training.machine import autocast
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,8 +46,7 @@ def predict_rows(
     config, device = method.config, next(method.parameters()).device
     sums, counts = np.zeros((len(rows), 3, len(scaling.scale))), np.zeros((len(rows), 1, 1))
     size = scoring_batch_size(source.spec, device)
-    hidden = quickly or not log.isEnabledFor(logging.INFO)
-    bar = tqdm(desc="Predicting", total=len(rows), delay=2, leave=False, disable=hidden)
+    bar = progress_bar("Scoring", len(rows))
     with bar, autocast(device, config.precision if quickly else config.predict_precision):
         for positions, raw in source.scoring_batches(rows, size, 1 if quickly else config.clips):
             values = forward(method, network_input(raw, source.spec, device), quickly)

@@ -29,5 +29,6 @@ def full_gaussian_nll(mean: Tensor, log_var: Tensor, target: Tensor, min_varianc
 
 def laplace_nll(mean: Tensor, log_var: Tensor, target: Tensor) -> Tensor:
     """A Laplace NLL, which fits the median. Rounded at zero so that tiny errors pull gently."""
-    error = F.smooth_l1_loss(*torch.broadcast_tensors(mean, target), reduction="none", beta=0.1)
+    mean, target = torch.broadcast_tensors(mean, target)
+    error = F.smooth_l1_loss(mean, target, reduction="none", beta=0.1)
     return math.sqrt(2) * error * torch.exp(-log_var / 2) + log_var / 2

@@ -1,4 +1,4 @@
-"""RankUp (Huang et al., 2024): an auxiliary ranking head, self-trained from weak to strong views."""
+"""RankUp (Huang et al., 2024): a ranking head, self-trained from weak to strong views."""
 
 from typing import ClassVar
 

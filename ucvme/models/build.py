@@ -48,6 +48,7 @@ def _parts(config: Config, shape: tuple[int, ...], pretrained: bool) -> Parts:
         parts = images.small_cnn(shape[0])
     else:
         parts = images.timm_encoder(name, shape[0], config.size, pretrained, config.weights)
+    parts = parts[0][: config.depth], parts[1]
     if is_video:
         return video.framewise(parts, _width(parts, (shape[0], *shape[2:])), shape[1])
     return parts

@@ -22,6 +22,12 @@ def small_cnn(bands: int) -> Parts:
     return stages, MeanPool()
 
 
+def resnet_parts(model: Any, *stem: nn.Module) -> Parts:
+    """The stem joins the first stage: the paper has no dropout between them."""
+    first = nn.Sequential(*stem, model.layer1)
+    return [first, model.layer2, model.layer3, model.layer4], MeanPool()
+
+
 class PatchEmbedding(nn.Module):
     """The part of a timm vision transformer that comes before its blocks."""
 
@@ -79,6 +85,5 @@ def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: st
     if isinstance(model, timm.models.VisionTransformer):
         return _transformer_parts(model, size)
     if isinstance(model, timm.models.ResNet):
-        first = nn.Sequential(model.conv1, model.bn1, model.act1, model.maxpool, model.layer1)
-        return [first, model.layer2, model.layer3, model.layer4], MeanPool()
+        return resnet_parts(model, model.conv1, model.bn1, model.act1, model.maxpool)
     return [model], nn.Identity()

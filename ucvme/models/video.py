@@ -5,8 +5,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ucvme.errors import UserError, first_line
-from ucvme.models.encoder import MeanPool
-from ucvme.models.images import Parts
+from ucvme.models.images import Parts, resnet_parts
 
 
 def r2plus1d_18(pretrained: bool, weights: str | None) -> Parts:
@@ -28,8 +27,7 @@ def r2plus1d_18(pretrained: bool, weights: str | None) -> Parts:
                 f"Could not load the Kinetics-400 weights of r2plus1d_18: {first_line(error)}\n"
                 f"Download {published.url} and give the file with --weights."
             ) from None
-    first = nn.Sequential(model.stem, model.layer1)
-    return [first, model.layer2, model.layer3, model.layer4], MeanPool()
+    return resnet_parts(model, model.stem)
 
 
 class FramesToBatch(nn.Module):

@@ -14,6 +14,7 @@ from ucvme import parallel
 from ucvme.datasets.batches import Batches
 from ucvme.errors import Interrupted, UserError
 from ucvme.methods.base import Batch, Method, Terms
+from ucvme.progress import progress_bar
 from ucvme.training.checkpoint import Checkpoints, Progress, Weights, snapshot
 from ucvme.training.machine import autocast, deferred_signals, reusing_memory, seed_torch
 from ucvme.training.step import Stepper
@@ -135,8 +136,7 @@ class Trainer:
         """Run or resume the steps, and leave the method at its best checkpoint, ready to score."""
         if self.progress.step:
             log.info("Resuming at step %d of %d.", self.progress.step, self.config.steps)
-        hidden = parallel.rank() > 0 or not log.isEnabledFor(logging.INFO)
-        bar = tqdm(None, title, self.config.steps, initial=self.progress.step, disable=hidden)
+        bar = progress_bar(title, self.config.steps, self.progress.step, brief=False)
         self.method.train()
         with reusing_memory():
             with bar, deferred_signals() as signals:

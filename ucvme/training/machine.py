@@ -29,7 +29,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device(name)
     if kind != "cuda" or not (number or "0").isdigit():
         raise UserError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise UserError(
             f"Device {name} is absent: torch sees {torch.cuda.device_count()} CUDA devices. "

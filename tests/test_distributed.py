@@ -1,0 +1,54 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import flags
+
+from ucvme import load
+from ucvme.methods import METHODS
+
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--master-addr=127.0.0.1",
+]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+
+
+@pytest.mark.slow
+def test_two_processes_agree_share_validation_write_once_and_resume(tables, tmp_path):
+    worker = Path(__file__).with_name("ddp_worker.py")
+    command = [*TORCHRUN, "--master-port=29531", worker, tables["image"], tmp_path]
+    subprocess.run(command, check=True, timeout=600, env=os.environ | LOOPBACK)
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert first["weights"] == second["weights"] and len(first["weights"]) == len(METHODS)
+    assert first["steps"] == second["steps"] == [0, 1, 2, 3] * len(METHODS)
+    assert first["writes"] > 0 == second["writes"]
+    held_out = pd.read_csv(tmp_path / "ucvme/validation.csv").row - 1
+    assert first["validated"][0] + second["validated"][0] == list(held_out)
+
+
+@pytest.mark.slow
+def test_the_command_runs_under_torchrun(tables, tmp_path):
+    command = [
+        "-m",
+        "ucvme",
+        "fit",
+        tables["table"],
+        "--out",
+        tmp_path,
+        *flags("table", steps=80, folds=2),
+    ]
+    subprocess.run(
+        [*TORCHRUN, "--master-port=29532", *command],
+        check=True,
+        timeout=300,
+        env=os.environ | LOOPBACK,
+    )
+    assert load(tmp_path).evaluate(tables["table"])["r2"] > 0.8

@@ -1,0 +1,128 @@
+"""The data set adapters and the grid."""
+
+import hashlib
+import io
+import json
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import save_image
+
+from experiments.cells import HERE, Cell
+from experiments.reproduce import main
+from ucvme import UserError
+from ucvme.datasets import utkface
+from ucvme.methods import METHODS
+
+SHARED = Path(__file__).parents[2] / "shared/data"
+TINY = "encoder=small_cnn,size=16,steps=3,batch=4"
+
+
+@pytest.fixture
+def faces(tmp_path, monkeypatch):
+    """A stand-in for UTKFace and its split list, with no faces in it."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (folder := tmp_path / "data/UTKFace").mkdir(parents=True)
+    names = [f"{21 + i % 40}_0_0_{i}.jpg.chip.jpg" for i in range(60)]
+    for number, name in enumerate(names):
+        save_image(folder / name, np.full((16, 16, 3), 4 * (number % 59), np.uint8))
+    splits = ["TRAIN"] * 30 + ["VAL"] * 20 + ["TEST"] * 10
+    listed = pd.DataFrame({"FileName": names, "age": 0, "SPLIT": splits}).to_csv().encode()
+    (folder.parent / "FileList.csv").write_bytes(listed)
+    monkeypatch.setattr(utkface, "SPLIT_SHA256", hashlib.sha256(listed).hexdigest())
+    return folder.parent
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="needs the authors' split files")
+def test_the_labelled_subset_is_the_authors():
+    table, root = utkface.utkface_table(SHARED, 1000)
+    theirs = pd.read_csv(SHARED / "FileList_ssl_1000_9518.csv").set_index("FileName")
+    known = theirs[(theirs.SSL_SPLIT == "LABELED") | (theirs.SPLIT != "TRAIN")]
+    assert table.set_index("image").age.dropna().to_dict() == known.age.to_dict()
+    assert all((root / name).exists() for name in table.image)
+
+
+@pytest.mark.parametrize("suffix", ["tar.gz", "zip"])
+def test_either_archive_serves_and_cannot_write_elsewhere(suffix, faces, tmp_path):
+    images = {path.name: path.read_bytes() for path in (faces / "UTKFace").iterdir()}
+    first = min(images)
+    members = {f"UTKFace/{name}": data for name, data in images.items()}
+    members |= {f"crop_part1/{first}": b"another crop", "../../escaped.jpg": b"x"}
+    archive = faces / f"faces.{suffix}"
+    with (
+        zipfile.ZipFile(archive, "w") if suffix == "zip" else tarfile.open(archive, "w:gz") as file
+    ):
+        for name, data in members.items():
+            if suffix == "zip":
+                file.writestr(name, data)
+            else:
+                entry = tarfile.TarInfo(name)
+                entry.size = len(data)
+                file.addfile(entry, io.BytesIO(data))
+    table, root = utkface.utkface_table(archive, 10)
+    assert {name: (root / name).read_bytes() for name in table.image} == images
+    assert not list(tmp_path.rglob("escaped.jpg"))
+
+
+def test_the_split_list_is_fetched_and_verified(faces, tmp_path, monkeypatch):
+    remote = (faces / "FileList.csv").rename(tmp_path / "remote.csv")
+    monkeypatch.setattr(utkface, "SPLIT_URL", (tmp_path / "absent.csv").as_uri())
+    with pytest.raises(UserError, match="put it beside the images"):
+        utkface.utkface_table(faces, 10)
+    monkeypatch.setattr(utkface, "SPLIT_URL", remote.as_uri())
+    assert len(utkface.utkface_table(faces, 10)[0]) == 60
+    (faces / "FileList.csv").write_bytes(remote.read_bytes() + b"\n")
+    with pytest.raises(UserError, match="not the authors' split list"):
+        utkface.utkface_table(faces, 10)
+
+
+@pytest.mark.parametrize(
+    ("task", "advice"), [("age", "UTKFace.tar.gz"), ("lvef", "Apply for EchoNet")]
+)
+def test_without_data_it_says_how_to_get_it(task, advice, tmp_path):
+    with pytest.raises(SystemExit, match=advice):
+        main([task, "--data", str(tmp_path)])
+
+
+def test_a_grid_carries_on_skips_what_is_done_and_notices_a_new_recipe(faces, tmp_path, capsys):
+    common = ["age", f"--data={faces}", "--scale=cpu", "--labels=10", "--seeds=0"]
+    common += [f"--runs={tmp_path / 'runs'}", f"--results={tmp_path / 'results'}", "--methods"]
+    with pytest.raises(SystemExit, match="1 of 3 runs failed"):
+        main([*common, f"ucvme:{TINY}", "ucvme:encoder=unheard_of", f"supervised:{TINY}"])
+    assert "Estimated time" in capsys.readouterr().out
+    path, _ = sorted((tmp_path / "results").iterdir())
+    record = json.loads(path.read_text())
+    assert [record[k] for k in ("task", "scale", "method", "labels", "seed")] == [
+        "age",
+        "cpu",
+        "supervised",
+        10,
+        0,
+    ]
+    assert [record[k]["n"] for k in ("val", "test", "test_without_twins")] == [20, 10, 9]
+
+    main([*common, f"supervised:{TINY}"])
+    assert "Already done" in capsys.readouterr().out
+    path.write_text(json.dumps(record | {"recipe": "an older one"}))
+    main([*common, f"supervised:{TINY}", "--dry-run"])
+    assert "1 runs to do" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "recipe", sorted(path.stem for path in (HERE / "recipes").glob("*-*.yaml"))
+)
+def test_every_recipe_is_valid_for_every_method(recipe, tmp_path):
+    for method in METHODS:
+        cell = Cell(*recipe.split("-"), method, "", 100, 0, "data", "cpu", tmp_path, tmp_path, True)
+        assert cell.settings["method"] == method
+
+
+def test_the_demo_compares_both_runs(tmp_path, ucvme):
+    printed = ucvme("demo", "--out", tmp_path, "--steps", 5).out
+    assert "Labels only: MAE" in printed and "With unlabelled images: MAE" in printed
+    assert (tmp_path / "demo.png").stat().st_size > 10_000
+    assert '"n": 400' in ucvme("evaluate", tmp_path, tmp_path / ".digits/digits.csv").out
