@@ -3,7 +3,6 @@
 import argparse
 import sys
 import traceback
-from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from experiments.cells import HERE, Cell
 from experiments.estimate import estimate_seconds
 from experiments.tasks import PHANTOM, PHANTOM_LABELS, TASKS
 from ucvme.cli import run_for_user
-from ucvme.errors import UserError, import_extra, listing
+from ucvme.errors import UserError, listing
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -31,7 +30,6 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--keep-recorded", action="store_true", help="also skip cells that others have recorded")
     add("--no-estimate", action="store_true", help="start without timing a step")
     add("--dry-run", action="store_true", help="print the runs and the estimate, and stop")
-    add("--slurm", metavar="PARTITION", help="submit each cell as a job with one GPU")
     return parser.parse_args(argv)
 
 
@@ -70,14 +68,6 @@ def _announce(cells: list[Cell], estimate: bool) -> None:
         print(f"Estimated time on this machine: {length}.", flush=True)
 
 
-def _submitted(cells: list[Cell], args: argparse.Namespace) -> list[Callable[[], dict[str, Any]]]:
-    executor = import_extra("submitit", "experiments").AutoExecutor(args.runs / "jobs", "slurm")
-    executor.update_parameters(
-        slurm_partition=args.slurm, gpus_per_node=1, cpus_per_task=4, timeout_min=24 * 60
-    )
-    return [job.result for job in executor.map_array(Cell.run, cells)]
-
-
 def run_grid(args: argparse.Namespace) -> None:
     cells = []
     for cell in plan(args):
@@ -89,14 +79,13 @@ def run_grid(args: argparse.Namespace) -> None:
     if not cells:
         return
     cells[0].table()  # missing data is one error, not one for each cell
-    _announce(cells, not (args.no_estimate or args.slurm))
+    _announce(cells, not args.no_estimate)
     if args.dry_run:
         return
     failed = []
-    results = _submitted(cells, args) if args.slurm else [cell.run for cell in cells]
-    for cell, result in zip(cells, results, strict=True):
+    for cell in cells:
         try:
-            print(summary(cell, result()), flush=True)
+            print(summary(cell, cell.run()), flush=True)
         except Exception as error:  # one bad cell must not cost the rest of a long grid
             detail = str(error) if isinstance(error, UserError) else traceback.format_exc()
             print(f"{cell.name} failed: {detail}", file=sys.stderr)

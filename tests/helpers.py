@@ -19,7 +19,11 @@ COMMAND = [sys.executable, "-m", "ucvme"]
 CPU = torch.device("cpu")
 FILES = {"encoder": "small_cnn", "size": 16, "batch": 8, "precision": "float32"}
 FILES |= {"augment": {"shift": 0.1}, "strong_augment": {"noise": 0.1}}
-QUICK = {"table": {"folds": 0, "batch": 16}, "image": FILES, "video": FILES | {"frames": 4}}
+QUICK = {
+    "table": {"folds": 0, "batch": 16},
+    "image": FILES,
+    "video": FILES | {"frames": 4, "frame_step": 2},
+}
 
 
 def flags(kind, **changes):

@@ -11,13 +11,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from ucvme import UCVMERegressor
 
-EXEMPT = {"check_supervised_y_no_nan": "NaN in y marks an unlabelled row"}
 
-
-@parametrize_with_checks(
-    [UCVMERegressor(steps=20, settings={"folds": 0, "validations": 1})],
-    expected_failed_checks=lambda _: EXEMPT,
-)
+@parametrize_with_checks([UCVMERegressor(steps=20, settings={"folds": 0, "validations": 1})])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

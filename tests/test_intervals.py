@@ -62,10 +62,10 @@ def test_known_propensity_lowers_the_bias():
     assert abs(result["bias with"]) < 0.5 * abs(result["bias without"])
 
 
-def test_suggest_points_away_from_the_labels(tmp_path, ucvme):
+def test_suggest_names_the_least_settled_unlabelled_training_rows(tmp_path, ucvme):
     frame = feature_frame(200)
     frame.loc[frame.a > 0, "y"] = np.nan
-    fit(frame, target="y", folds=0, steps=100, out=tmp_path / "run")
+    model = fit(frame, target="y", folds=0, steps=20, out=tmp_path / "run")
     frame.assign(split=["test"] * 100 + ["train"] * 100, id=range(200)).to_csv(
         tmp_path / "t.csv", index=False
     )
@@ -79,6 +79,5 @@ def test_suggest_points_away_from_the_labels(tmp_path, ucvme):
         tmp_path / "next.csv",
     )
     chosen = pd.read_csv(tmp_path / "next.csv")
-    assert len(chosen) == 10 and chosen.y.isna().all() and (chosen.id >= 100).all()
-    assert chosen.epistemic_std.is_monotonic_decreasing
-    assert chosen.a.mean() > frame.a[frame.a > 0].mean()
+    open_rows = model.predict(frame[100:].query("a > 0"))
+    assert list(chosen.id) == list(open_rows.epistemic_std.nlargest(10).index)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,7 @@ from ucvme.losses import (
 from ucvme.utils import generate_pseudo_labels, update_ema_teacher_
 
 CASES = json.loads((Path(__file__).parent / "fixtures/official_loss_cases.json").read_text())
+PAGE = list((Path(__file__).parents[2] / "shared/spec").glob("000_*.txt"))
 T = torch.tensor
 
 
@@ -59,7 +61,26 @@ def test_the_papers_equation_3_and_the_damped_loss():
     assert torch.allclose(damped.log_variance(z).exp(), 100 * torch.exp(0.05 * z))
 
 
-def test_the_torchregress_pages_calls():
+@pytest.mark.skipif(not PAGE, reason="needs a copy of the torchregress page")
+def test_the_torchregress_pages_examples_run_as_written():
+    text = PAGE[0].read_text().replace("torchregress", "ucvme")
+    examples = re.findall(
+        r"^(?:import torch\n)?from ucvme.*\n(?:(?![A-Z]).*\n)+", text, re.MULTILINE
+    )
+    assert len(examples) == 5
+    free = "mean log_var target pseudo_target pseudo_confidence student_pred teacher_pred mu var "
+    free += "target_with_placeholders teacher_mean teacher_log_var y_noisy y_var teacher_mu conf"
+    for example in examples:
+        names = {name: torch.rand(64, 1) for name in free.split()}
+        names |= {"label_mask": torch.rand(64, 1) < 0.5}
+        names |= {"student": nn.Linear(1, 1), "ema_teacher": nn.Linear(1, 1)}
+        exec(example, names)
+        (result,) = (names[name] for name in ("loss", "report", "accepted") if name in names)
+        values = result.values() if isinstance(result, dict) else [result]
+        assert all(value.isfinite().all() for value in values)
+
+
+def test_the_pages_calls_match_independent_oracles():
     mean, log_var, target, pseudo_target, teacher_pred = (x.float() for x in draws(5, 64, 1))
     variance, confidence = torch.rand(64, 1) * 0.05, torch.rand(64, 1)
     label_mask = torch.arange(64)[:, None] < 20
@@ -79,7 +100,7 @@ def test_the_torchregress_pages_calls():
 
     loss = PseudoLabelNLL(pseudo_weight=0.8)((mean, log_var), target, **weak)
     pseudo = (confidence * nll(pseudo_target))[20:].mean()
-    assert loss == pytest.approx(nll(target)[:20].mean() + 0.8 * pseudo, rel=1e-5)
+    assert loss == pytest.approx(float(nll(target)[:20].mean() + 0.8 * pseudo), rel=1e-5)
 
     loss_fn = PseudoLabelConsistencyLoss(
         pseudo_weight=0.8, consistency_weight=0.25, confidence_threshold=0.35
@@ -87,9 +108,7 @@ def test_the_torchregress_pages_calls():
     loss = loss_fn(mean, target.where(label_mask, torch.nan), teacher_pred=teacher_pred, **weak)
     pseudo = (confidence * (confidence >= 0.35) * (mean - pseudo_target) ** 2)[20:].mean()
     teacher = F.mse_loss(mean[20:], teacher_pred[20:])
-    assert loss == pytest.approx(
-        F.mse_loss(mean[:20], target[:20]) + 0.8 * pseudo + 0.25 * teacher, rel=1e-5
-    )
+    assert loss == pytest.approx(F.mse_loss(mean[:20], target[:20]) + 0.8 * pseudo + 0.25 * teacher)
 
     labels, trust, accepted = generate_pseudo_labels(
         mean, log_variance=log_var, confidence_threshold=0.35
@@ -109,8 +128,7 @@ def test_the_torchregress_pages_calls():
             "NoisyTargetNLL": noisy,
             "ConsistencyMSE": F.mse_loss(mean, teacher_pred),
             "PseudoAcceptanceRate": (confidence >= 0.5).sum() / 64,
-        },
-        rel=1e-5,
+        }
     )
     assert metrics.consistency_error(mean, target, p=1) == pytest.approx(F.l1_loss(mean, target))
 

@@ -59,6 +59,7 @@ def test_excel_and_parquet(tmp_path):
         (b"a,y,y\n1,2,3\n", "2 columns named 'y'"),
         (b"a,b\n1,2\n", "no column 'y'. Its columns are: a, b"),
         ("a,y\né,2\n".encode("cp1252"), "not UTF-8"),
+        (b"a,y\nx,2\nz,3\nTotal,5\n", "row 4 looks like a total"),
         (b"", "no rows"),
         (b"a,y\n1,1\n2,2\n3,\n", "At least 4"),
         (b"a,y\n1,7\n2,7\n3,7\n4,7\n5,7\n", "At least 2 different"),

@@ -15,7 +15,7 @@ from ucvme.methods import method_class
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
 
 Settings = dict[str, Any]
-MAX_CROSS_CONFORMAL_LABELS = 2000
+MAX_CROSS_CONFORMAL_LABELS = 500
 
 # Candidates: each is used only if the labelled rows show it harmless.
 AUGMENT = {"flip": 0.5, "shift": 0.06, "zoom": 0.08}
@@ -50,8 +50,9 @@ def _default_encoder(kind: Kind, device: torch.device) -> str:
 
 
 def _for_tables(labels: int) -> Settings:
+    few = labels <= MAX_CROSS_CONFORMAL_LABELS  # each of six fits is then short
     return {
-        "steps": _clip(100 + 1.5 * labels, 100, 2500),
+        "steps": _clip(100 + labels, 100, 300) if few else _clip(labels, 600, 1500),
         "batch": 128,
         "lr": 5e-3,
         "head_lr": 5e-3,
@@ -62,7 +63,7 @@ def _for_tables(labels: int) -> Settings:
         "precision": "float32",  # features need their digits, and a small MLP gains no speed
         "validations": 10,
         "selection_rows": 5000,
-        "folds": 5 if labels <= MAX_CROSS_CONFORMAL_LABELS else 0,
+        "folds": 5 if few else 0,
     }
 
 
@@ -76,7 +77,7 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
     if encoder in FROM_SCRATCH or not pretrained:
         settings |= {"lr": 3e-3, "head_lr": 3e-3, "steps": _clip(labels, 600, 8000)}
         settings |= {"size": 32} if encoder == "small_cnn" else {}
-    elif "vit_" in encoder:
+    elif encoder.startswith("vit_"):
         settings |= {"size": 112, "batch": 16, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
         settings["steps"] = _clip(0.4 * labels, 100, 4000)
     if encoder == CUSTOM:

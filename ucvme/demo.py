@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from ucvme.datasets.digits import write_turned_digits
 from ucvme.datasets.tables import read_table
+from ucvme.errors import UserError
 from ucvme.fitting import fit
 from ucvme.inference.run_folder import earlier_record
 from ucvme.reporting.plots import predicted_against_true
@@ -15,7 +16,8 @@ from ucvme.reporting.plots import predicted_against_true
 def run_demo(out: str, **settings: Any) -> None:
     """`out` becomes the UCVME run. It also holds the data, the control run and the plot."""
     folder = Path(out)
-    earlier_record(folder)  # refuses a folder that holds something else, before any writing
+    if earlier_record(folder) and not (folder / ".digits").exists():
+        raise UserError(f"{folder} holds another run. Choose a new --out.")
     table = write_turned_digits(folder / ".digits")
     settings |= {"target": "angle", "encoder": "small_cnn"}
     models = {"With unlabelled images": fit(table, out=folder, **settings)}

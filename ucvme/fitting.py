@@ -15,6 +15,7 @@ from torch import nn
 
 from ucvme import defaults, parallel
 from ucvme.config import MACHINE_SETTINGS, Columns, checked_settings
+from ucvme.datasets.features import raw_names
 from ucvme.datasets.samples import Samples, open_source, read_samples
 from ucvme.datasets.source import Source
 from ucvme.datasets.tables import read_table, write_csv
@@ -83,6 +84,8 @@ def _train_and_save(job: Job, record: RunRecord, out: Path | None) -> Model:
         "checkpoint and %(calibration)d calibrate.",
         record.rows,
     )
+    if features := raw_names(record.inputs.features):
+        log.info("Features: %s.", listing(features, 20))
     method, progress = job.train(job.split, "Training", checkpoints, on_history)
     model, held_out = job.calibrate(record, method, progress)
     if out and checkpoints and writes:

@@ -24,7 +24,6 @@ from ucvme.inference.calibration import Calibration
 from ucvme.inference.model import DEFAULT_COVERAGE, Model, own_deviation
 from ucvme.inference.outputs import Outputs, predict_rows
 from ucvme.inference.run_folder import RunRecord
-from ucvme.inference.scores import point_scores
 from ucvme.methods import method_class
 from ucvme.methods.base import Method
 from ucvme.models.build import Backbone
@@ -97,16 +96,22 @@ class Job:
         facts = (self.samples.columns, self.source.spec, self.scaling, self._batches(split).task)
         return RunRecord(requested, data_digest, self.config, *facts, rows)
 
-    def _validate(self, method: Method, rows: np.ndarray) -> dict[str, float]:
-        """Each process scores its share. Several targets count equally, in units of their scale."""
+    def _predict(self, method: Method, rows: np.ndarray, quickly: bool = False) -> Outputs:
+        """Each process scores its share of the rows, and all get the whole."""
         share = np.array_split(rows, parallel.world_size())[parallel.rank()]
-        mean = predict_rows(method, self.source, share, self.scaling, quickly=True).mean
-        mean, truth = np.concatenate(parallel.gather(mean)), self.samples.targets[rows]
+        outputs = predict_rows(method, self.source, share, self.scaling, quickly)
+        return Outputs.joined(parallel.gather(outputs))
+
+    def _validate(self, method: Method, rows: np.ndarray) -> dict[str, float]:
+        """Targets count in units of their scale, and rows by their inverse propensity."""
+        mean, truth = self._predict(method, rows, quickly=True).mean, self.samples.targets[rows]
         if truth.shape[1] > 1:
             mean, truth = ((y - self.scaling.center) / self.scaling.scale for y in (mean, truth))
         known = ~np.isnan(truth)
-        scores = point_scores(truth[known], mean[known])
-        return {name: scores[name] for name in ("mae", "rmse")}
+        errors = np.abs(mean - truth)[known]
+        weights = np.broadcast_to(self.samples.weights(rows)[:, None], truth.shape)[known]
+        mae, mse = np.average([errors, errors**2], axis=1, weights=weights).tolist()
+        return {"mae": mae, "rmse": mse**0.5}
 
     def train(
         self,
@@ -127,15 +132,12 @@ class Job:
     def held_out(self, method: Method) -> tuple[np.ndarray, Outputs]:
         """Rows with predictions from a model that did not train on them."""
         if not self.folds:
-            rows = self.split.validation
-            return rows, predict_rows(method, self.source, rows, self.scaling)
+            return self.split.validation, self._predict(method, self.split.validation)
         parts = []
         for number, fold in enumerate(self.folds, 1):
             fold_method, _ = self.train(fold, f"Fold {number} of {len(self.folds)}")
-            outputs = predict_rows(fold_method, self.source, fold.calibration, self.scaling)
-            parts.append((fold.calibration, outputs.mean, outputs.aleatoric, outputs.epistemic))
-        rows, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
-        return rows, Outputs(*columns)
+            parts.append(self._predict(fold_method, fold.calibration))
+        return np.concatenate([fold.calibration for fold in self.folds]), Outputs.joined(parts)
 
     def calibrate(
         self, record: RunRecord, method: Method, progress: Progress

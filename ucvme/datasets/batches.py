@@ -14,7 +14,6 @@ from ucvme.datasets.augment import augment
 from ucvme.datasets.samples import Samples
 from ucvme.datasets.source import InputSpec, Source
 from ucvme.datasets.splits import Split
-from ucvme.losses import inverse_propensity
 from ucvme.methods.base import Batch, Task
 
 
@@ -93,10 +92,9 @@ class Batches:
         )
         self.mask = torch.from_numpy(~np.isnan(targets)).to(device)
         self.targets = torch.from_numpy(targets).float().nan_to_num().to(device)
-        self.weights = torch.ones(len(targets), device=device)
-        if samples.propensity is not None:
-            scores = torch.tensor(samples.propensity, dtype=torch.float32, device=device)
-            self.weights = inverse_propensity(scores, self.mask.any(1))
+        weights = np.ones(len(targets), np.float32)
+        weights[split.labeled] = samples.weights(split.labeled)
+        self.weights = torch.from_numpy(weights).to(device)
         self.variance = None
         if samples.variance is not None:
             variance = torch.from_numpy(samples.variance / np.square(scaling.scale))

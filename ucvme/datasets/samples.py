@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
 from ucvme.config import Columns, Config
 from ucvme.datasets.features import FeatureSource
@@ -14,6 +15,7 @@ from ucvme.datasets.source import Kind, Source
 from ucvme.datasets.tables import MISSING, Table
 from ucvme.datasets.video import VideoSource
 from ucvme.errors import UserError
+from ucvme.losses import inverse_propensity
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "unlabeled", "unlabelled", ""), "train"),
@@ -40,6 +42,13 @@ class Samples:
     @property
     def labeled(self) -> np.ndarray:
         return ~np.isnan(self.targets).all(1)
+
+    def weights(self, rows: np.ndarray) -> np.ndarray:
+        """Inverse propensities of labelled rows, with mean 1."""
+        if self.propensity is None:
+            return np.ones(len(rows))
+        scores = torch.tensor(self.propensity[rows])
+        return inverse_propensity(scores, torch.ones(len(rows), dtype=torch.bool)).numpy()
 
     def names(self, rows: np.ndarray) -> list[str]:
         """What a user would call these rows."""
@@ -117,7 +126,7 @@ def read_samples(
             table.refuse(name, bad, "Each label needs a variance of 0 or more.")
     if columns.propensity:
         propensity = table.numbers(columns.propensity)
-        bad = trains.any(1) & ~((propensity >= 0) & (propensity <= 1))
+        bad = ~np.isnan(targets).all(1) & ~((propensity >= 0) & (propensity <= 1))
         table.refuse(columns.propensity, bad, "Each label needs a propensity from 0 to 1.")
     return Samples(
         table,

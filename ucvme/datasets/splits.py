@@ -105,7 +105,8 @@ def _holding_out(
 
 def plan_splits(samples: Samples, units: np.ndarray, config: Config) -> tuple[Split, list[Split]]:
     """The split of the model that is kept, and those of any cross-conformal folds."""
-    rng, nothing = np.random.default_rng(config.seed), np.zeros(0, int)
+    # Salted: data that were themselves drawn from seed 0 would else be split by their first column.
+    rng, nothing = np.random.default_rng([config.seed, 0x5B117]), np.zeros(0, int)
     given = np.flatnonzero(samples.labeled & (samples.split == "val"))
     _check_labels(samples, units, 2 if len(given) else MIN_LABELS)
     pool = given if len(given) else np.flatnonzero(samples.labeled & (samples.split == "train"))

@@ -17,6 +17,7 @@ from ucvme.files import atomic
 
 MAX_ROWS, MAX_BYTES = 20_000_000, 4 * 2**30
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+SUMMARY_ROWS = ("total", "totals", "grand total", "sum")
 DELIMITERS = "\t;,|"  # in order of preference: decimal commas can look like delimiters
 
 
@@ -147,6 +148,8 @@ def _below_header(cells: pd.DataFrame, name: str) -> pd.DataFrame:
         )
     frame = cells.loc[body, named | used]
     frame.columns = [str(label).strip() for label in cells.loc[header, named | used].fillna("")]
+    if len(body) and _key(frame.iloc[-1, 0]).rstrip(":") in SUMMARY_ROWS:
+        raise UserError(f"{name}, row {body[-1]} looks like a total, not a sample. Remove it.")
     repeated = (cells.loc[body] == cells.loc[header]).all(axis=1)  # files joined end to end
     return frame[~repeated]
 

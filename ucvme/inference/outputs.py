@@ -21,6 +21,10 @@ class Outputs:
     aleatoric: np.ndarray
     epistemic: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: list["Outputs"]) -> "Outputs":
+        return cls(*np.concatenate([(p.mean, p.aleatoric, p.epistemic) for p in parts], axis=1))
+
     @property
     def variance(self) -> np.ndarray:
         return self.aleatoric + self.epistemic

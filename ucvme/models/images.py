@@ -74,7 +74,8 @@ def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: st
         raise UserError(f"Unknown encoder {name!r}. Give a timm model's name, such as resnet18.")
     options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": weights}} if weights else {}
     try:
-        if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False) and "vit_" not in name:
+        has_fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+        if has_fixed_size and not name.startswith("vit_"):  # those are resized below
             options["img_size"] = size
         model: Any = timm.create_model(name, pretrained, in_chans=bands, num_classes=0, **options)
     except Exception as error:  # the hub client raises many unrelated types

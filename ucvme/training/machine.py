@@ -98,9 +98,15 @@ def reusing_memory() -> Iterator[None]:
 def deferred_signals() -> Iterator[list[int]]:
     """Collect SIGINT and SIGTERM in a list, so that the loop can save before it stops."""
     received: list[int] = []
+
+    def note(kind: int, _: object) -> None:
+        if kind == signal.SIGINT and kind in received:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the step
+        received.append(kind)
+
     is_main = threading.current_thread() is threading.main_thread()
     wanted = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {kind: signal.signal(kind, lambda n, _: received.append(n)) for kind in wanted}
+    previous = {kind: signal.signal(kind, note) for kind in wanted}
     try:
         yield received
     finally:
