@@ -49,7 +49,7 @@ def plan(args: argparse.Namespace) -> list[Cell]:
 
 def summary(cell: Cell, record: dict[str, Any]) -> str:
     text = f"{cell.name}{' (synthetic)' if record['synthetic'] else ''}: {record['seconds']:.0f} s"
-    for split in ("val", "test", "test_without_twins", "test_many_clips"):
+    for split in ("val", "test", "test_without_twins", "test_many_clips", "test_one_frame"):
         if scores := record.get(split):
             text += f"\n  {split}: MAE {scores['mae']:.3f}, R² {scores['r2']:.3f}"
         if scores and "bias" in scores:

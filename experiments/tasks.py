@@ -1,7 +1,7 @@
 """The data sets of the grids, and what each reports beyond the usual scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +47,13 @@ def _age_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]
 def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:
     test, results = table[table["split"] == "test"], {}
     many = "all" if model.record.config.encoder == "r2plus1d_18" else 4
-    for name, clips in (("test", 1), ("test_many_clips", many)):
-        scores, predicted = _scored(model.with_settings(clips=clips), test, root)
+    # A control: with one frame repeated through the clip, only what a still picture tells is left.
+    still = replace(
+        model, record=replace(model.record, inputs=replace(model.record.inputs, frame_step=0))
+    )
+    cases = (("test", model, 1), ("test_many_clips", model, many), ("test_one_frame", still, 1))
+    for name, scorer, clips in cases:
+        scores, predicted = _scored(scorer.with_settings(clips=clips), test, root)
         results[name] = (
             scores | clinical_scores(test["EF"].to_numpy(), predicted) | {"clips": clips}
         )

@@ -123,12 +123,13 @@ def test_the_pages_calls_match_independent_oracles():
         teacher_pred=teacher_pred,
         pseudo_confidence=confidence,
     )
-    assert report == pytest.approx(
+    torch.testing.assert_close(
+        report,
         {
             "NoisyTargetNLL": noisy,
             "ConsistencyMSE": F.mse_loss(mean, teacher_pred),
             "PseudoAcceptanceRate": (confidence >= 0.5).sum() / 64,
-        }
+        },
     )
     assert metrics.consistency_error(mean, target, p=1) == pytest.approx(F.l1_loss(mean, target))
 

@@ -18,6 +18,7 @@ from helpers import COMMAND, flags, record, same_weights
 from safetensors.torch import load_file
 
 from ucvme import UserError, fit, load
+from ucvme.cli import build_parser
 from ucvme.methods.ucvme import UCVME
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -72,6 +73,11 @@ def test_a_config_file_sets_flags_and_rejects_typos(tables, tmp_path, ucvme, ref
     assert list((tmp_path / "run/tensorboard").glob("events.*"))
     config.write_text("stepz: 3\n")
     assert "stepz" in refusal(*command)
+
+
+def test_a_repeated_flag_adds_targets():
+    flags = ["fit", "t.csv", "--out=run", "--target", "a", "b", "--target", "c"]
+    assert build_parser().parse_args(flags).fit.target == ["a", "b", "c"]
 
 
 def test_help_loads_no_torch():

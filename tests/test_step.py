@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ucvme.datasets.batches import Sampler
 from ucvme.models.dropout import random_dropout
-from ucvme.training.machine import place
+from ucvme.training.machine import autocast, place
 from ucvme.training.step import Stepper, lr_factor, unlabeled_weight
 
 PAPER = {"dropout": 0.05, "dropout_stages": 3, "unlabeled_weight": 10.0, "ramp": 0.0}
@@ -102,6 +102,18 @@ def test_a_step_has_no_graph_break_and_float32_terms_under_bf16():
     with torch.autocast("cpu", torch.bfloat16):
         terms = compiled(labeled) | compiled(labeled, unlabeled)
     assert [term.dtype for term in terms.values()] == [torch.float32] * 4
+
+
+def test_bf16_gradients_follow_float32s_in_every_layer():
+    # Autocast caches cast weights: a cast made for the pseudo-labels must not cut the gradient.
+    gradients = []
+    for precision in ("float32", "bf16"):
+        method = build("ucvme", (3, 16, 16), encoder="small_cnn", **PAPER | {"dropout": 0.0})
+        rows = batch(16, (3, 16, 16))
+        with autocast(CPU, precision):
+            sum(method(rows, rows).values()).backward()
+        gradients.append([parameter.grad.flatten() for parameter in method.parameters()])
+    assert all(F.cosine_similarity(a, b, 0) > 0.9 for a, b in zip(*gradients, strict=True))
 
 
 def test_the_papers_schedule():

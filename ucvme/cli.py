@@ -44,9 +44,10 @@ def _output_file(out: str, run: str, data: str | None = None) -> Path:
     from ucvme.datasets.paths import IMAGE_SUFFIXES, VIDEO_SUFFIXES
     from ucvme.inference.run_folder import OWN_FILES
 
-    path = Path(out)
-    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES:
-        raise UserError(f"--out {out} is a folder or a media file. Name a file for the result.")
+    path = Path(out).resolve()
+    is_media = path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES
+    if is_media or (path.exists() and not path.is_file()):
+        raise UserError(f"--out {out} is a folder, a device or a media file. Name a plain file.")
     inputs = [Path(run) / name for name in OWN_FILES] + ([Path(data)] if data else [])
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
         raise UserError(f"--out {out} is one of this command's inputs. Name another file.")

@@ -48,7 +48,7 @@ class Config:
     dropout_stages: int = setting("Last encoder stages that dropout precedes.", low=0)
 
     frames: int = setting("Frames in a video clip.", 16, 1, 1024)
-    frame_step: int = setting("A clip takes every n-th frame.", low=1, high=10_000)
+    frame_step: int = setting("A clip takes every n-th frame; 0 repeats one.", low=0, high=10_000)
     clips: Clips = setting("Clips averaged to score a video: a count, or all.", 3, 1)
 
     steps: int = setting("Optimiser steps.", low=1)
@@ -137,7 +137,7 @@ def add_flags(parser: ArgumentParser, definition: type) -> None:
             "--" + entry.name.replace("_", "-"),
             help=entry.metadata["help"] + shown,
             default=SUPPRESS,
-            **({"type": str, "nargs": "+"} if many else {"type": entry.type}),
+            **({"action": "extend", "nargs": "+"} if many else {"type": entry.type}),
         )
 
 

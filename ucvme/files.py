@@ -17,7 +17,10 @@ def atomic(path: Path) -> Iterator[Path]:
     # A folder of its own also holds whatever temporary files the writer makes beside its target.
     with tempfile.TemporaryDirectory(".partial", f".{path.name}.", path.parent) as folder:
         scratch = Path(folder) / path.name
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # some writers make a file that only its owner can read
         yield scratch
+        scratch.chmod(usual_mode)
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)

@@ -79,7 +79,7 @@ def _read_groups(table: Table, column: str) -> np.ndarray:
 def _spelled_as_in(table: Table, columns: Columns) -> Columns:
     def spelled(role: str | list[str] | None) -> str | list[str] | None:
         if isinstance(role, list):
-            return [table.column(name) for name in role]
+            return [table.column(str(name)) for name in role]
         return role and table.column(role)
 
     return Columns(**{key: spelled(role) for key, role in vars(columns).items()})  # type: ignore[arg-type]

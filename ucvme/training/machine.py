@@ -50,7 +50,7 @@ def describe(device: torch.device) -> str:
     """The hardware, for a record of results."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    name = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    name = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return (
         f"{name}, {torch.get_num_threads()} thread(s), {'with' if has_bf16(device) else 'no'} bf16"
     )
@@ -58,7 +58,9 @@ def describe(device: torch.device) -> str:
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled)
+    # In older torch, weights first cast for the pseudo-labels are cached with no gradient.
+    cache = not torch.is_grad_enabled()
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache)
 
 
 def place(module: M, device: torch.device) -> M:
