@@ -1,7 +1,7 @@
 """The default recipe: each setting that the user left open, chosen from the data.
 
 The values depend on the kind of input, the encoder's family and the number of labels; none is
-particular to a data set. docs/defaults.md has the evidence.
+particular to a data set. docs/defaults.md describes them.
 """
 
 from collections.abc import Mapping
@@ -54,6 +54,7 @@ def _for_tables(labels: int) -> Settings:
     return {
         "steps": _clip(100 + labels, 100, 300) if few else _clip(labels, 600, 1500),
         "batch": 128,
+        "unlabeled_batch": 64,
         "lr": 5e-3,
         "head_lr": 5e-3,
         "dropout": 0.1,
@@ -79,7 +80,7 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
         settings |= {"size": 32} if encoder == "small_cnn" else {}
     elif encoder.startswith("vit_"):
         settings |= {"size": 112, "batch": 16, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
-        settings["steps"] = _clip(0.4 * labels, 100, 4000)
+        settings |= {"unlabeled_batch": 8, "steps": _clip(0.4 * labels, 100, 4000)}
     if encoder == CUSTOM:
         settings |= {"lr": 1e-3, "precision": "float32"}
     if kind == "video":

@@ -44,8 +44,12 @@ def to_device(x: Tensor, device: torch.device) -> Tensor:
     return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x
 
 
-def network_input(raw: Tensor, spec: InputSpec, device: torch.device) -> Tensor:
-    return in_fast_layout(spec.standardize(to_device(raw, device)))
+def network_input(
+    raw: Tensor, spec: InputSpec, device: torch.device, strengths: dict[str, float] | None = None
+) -> Tensor:
+    # Band by band while the arithmetic is done: it does not vectorise over three interleaved bands.
+    x = spec.standardize(to_device(raw, device).contiguous())
+    return in_fast_layout(augment(x, strengths or {}))
 
 
 def scoring_batch_size(spec: InputSpec, device: torch.device) -> int:
@@ -112,8 +116,8 @@ class Batches:
         rng, views = np.random.default_rng([self.config.seed, parallel.rank(), *seed]), {}
         for name in names:
             strong = self.config.strong_augment if name == "strong" else {}
-            x = network_input(self.source.read(rows, rng), self.source.spec, self.device)
-            views[name] = in_fast_layout(augment(x, self.config.augment | strong))
+            raw, strengths = self.source.read(rows, rng), self.config.augment | strong
+            views[name] = network_input(raw, self.source.spec, self.device, strengths)
         return self._batch(rows, views)
 
     def at(self, step: int, unlabeled_views: tuple[str, ...]) -> tuple[Batch, Batch | None]:
