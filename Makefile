@@ -7,7 +7,7 @@ SCALE ?= paper
 GRID = --data "$(DATA)" --scale $(SCALE) $(if $(METHODS),--methods $(METHODS)) \
 	$(if $(LABELS),--labels $(LABELS)) $(if $(SEEDS),--seeds $(SEEDS)) $(FLAGS)
 
-.PHONY: install demo test test-slow lint reproduce-age reproduce-lvef bench gpu
+.PHONY: install demo test test-slow lint reproduce-age reproduce-lvef tables bench gpu
 
 install: $(INSTALLED)
 
@@ -35,6 +35,9 @@ reproduce-age: install
 
 reproduce-lvef: install
 	$(BIN)/python -m experiments.reproduce lvef $(GRID)
+
+tables: install
+	$(BIN)/jupyter execute notebooks/*.ipynb
 
 bench: install
 	$(BIN)/python -m experiments.benchmarks.run $(FLAGS)

@@ -5,22 +5,24 @@ import json
 import os
 import subprocess
 import time
+import traceback
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
+from experiments.pseudo_labels import PseudoLabelWatch
+from experiments.recipes import recipe, resolved
 from experiments.tasks import PHANTOM, TASKS, phantom_folder
-from ucvme.config import MACHINE_SETTINGS, checked_settings
+from ucvme.config import MACHINE_SETTINGS, Config
 from ucvme.errors import UserError
 from ucvme.files import write_json
 from ucvme.fitting import fit
-from ucvme.methods import method_class
 from ucvme.training.machine import choose_device, describe
 
 HERE = Path(__file__).parent
+Outcome = dict[str, Any] | str  # a record, or why there is none
 
 
 def _commit() -> str:
@@ -50,20 +52,17 @@ class Cell:
 
     @property
     def settings(self) -> dict[str, Any]:
-        method_class(self.method)
-        name = f"{self.task}-{self.scale}"
-        if not (path := HERE / "recipes" / f"{name}.yaml").exists():
-            scales = (p.stem.split("-")[1] for p in path.parent.glob(f"{self.task}-*.yaml"))
-            raise UserError(f"There is no scale {self.scale!r}. Choose {' or '.join(scales)}.")
-        per_method = yaml.safe_load((path.parent / "methods.yaml").read_text()).get(name, {})
-        variant = yaml.safe_load("{" + self.variant.replace("=", ": ") + "}")
-        settings = yaml.safe_load(path.read_text()) | per_method.get(self.method, {}) | variant
-        return checked_settings(settings | {"method": self.method, "seed": self.seed})
+        return recipe(self.task, self.scale, self.method, self.variant) | {"seed": self.seed}
+
+    @property
+    def config(self) -> Config:
+        return resolved(self.task, self.settings, self.labels)
 
     @property
     def recipe(self) -> str:
         """A digest of all that decides the weights. A changed recipe gets a new run folder."""
-        settings = {k: v for k, v in self.settings.items() if k not in MACHINE_SETTINGS}
+        # What is off is left out, so that a new option does not outdate every record.
+        settings = {k: v for k, v in asdict(self.config).items() if v and k not in MACHINE_SETTINGS}
         facts = json.dumps([settings, self.labels, self.data == PHANTOM], sort_keys=True)
         return hashlib.sha256(facts.encode()).hexdigest()[:12]
 
@@ -78,23 +77,35 @@ class Cell:
         is_current = record.get("recipe") == self.recipe
         return record if is_current and ("test" in record or not self.score_test) else None
 
-    def table(self) -> Any:
+    def table(self, labels: int | None = None) -> Any:
         folder = phantom_folder() if self.data == PHANTOM else Path(self.data)
-        return TASKS[self.task].table(folder, self.labels)
+        return TASKS[self.task].table(folder, labels or self.labels)
+
+    @property
+    def feeds_figure_5(self) -> bool:
+        is_headline = (self.task, self.labels, self.seed) == ("age", TASKS["age"].labels[0], 0)
+        return is_headline and self.method in ("baseline", "baseline+consistency")
 
     def run(self) -> dict[str, Any]:
         task, (table, root), commit = TASKS[self.task], self.table(), _commit()
         settings = self.settings | {"target": task.target, "device": self.device}
-        model = fit(table, root=root, out=self.folder, **settings)
-        started = time.perf_counter()
+        watch = None
+        if self.feeds_figure_5:
+            watch = PseudoLabelWatch(table[task.target], self.config, self.folder)
+        model = fit(table, root=root, out=self.folder, watch=watch, **settings)
+        seconds, started = model.record.result["training_seconds"], time.perf_counter()
         tested = task.test_scores(model, table, root) if self.score_test else {}
+        if watch:  # the only reading of the unlabelled rows' truth, once training is over
+            truth = self.table(int((table["split"] == "train").sum()))[0][task.target]
+            tested["pseudo_labels"] = watch.binned(truth.to_numpy())
+            seconds = round(seconds - watch.seconds, 1)
         record = {
             **{key: getattr(self, key) for key in ("task", "scale", "method", "labels", "seed")},
             "variant": self.variant,
             "synthetic": self.data == PHANTOM,
             "val": model.record.result["val"],
             **tested,
-            "seconds": model.record.result["training_seconds"],
+            "seconds": seconds,
             "test_seconds": round(time.perf_counter() - started, 1),
             "hardware": describe(choose_device(self.device)),
             "torch": torch.__version__,
@@ -106,3 +117,11 @@ class Cell:
             self.results.mkdir(parents=True, exist_ok=True)
             write_json(self.results / f"{self.name}.json", record)
         return record
+
+
+def attempt(cell: Cell) -> Outcome:
+    """One bad cell must not cost the rest of a long grid."""
+    try:
+        return cell.run()
+    except Exception as error:
+        return str(error) if isinstance(error, UserError) else traceback.format_exc()

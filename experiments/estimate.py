@@ -5,8 +5,6 @@ from dataclasses import replace
 
 from experiments.benchmarks.workload import Workload
 from experiments.cells import Cell
-from ucvme import defaults
-from ucvme.config import Config
 from ucvme.training.machine import choose_device
 
 # Validation and test sizes, and what scoring one sample costs beside training on one pair.
@@ -14,13 +12,8 @@ HELD_OUT = {"age": (2629, 3287), "lvef": (1288, 1277)}
 SCORING_SHARE = 0.2
 
 
-def _config(cell: Cell) -> Config:
-    kind = "image" if cell.task == "age" else "video"
-    return defaults.resolve(cell.settings, kind, cell.labels, choose_device(cell.device))  # type: ignore[arg-type]
-
-
 def _seconds_per_sample(cell: Cell) -> float:
-    config, device = _config(cell), choose_device(cell.device)
+    config, device = cell.config, choose_device(cell.device)
     # A whole step of a paper's recipe takes minutes on a CPU, where time is linear in the batch.
     if device.type == "cpu" and config.size > 64:
         config = replace(config, batch=2, unlabeled_batch=2)
@@ -35,7 +28,7 @@ def estimate_seconds(cells: list[Cell]) -> float:
     """Rough: the first cell's cost per sample is taken for every cell."""
     samples = 0.0
     for cell in cells:
-        config, (val, test) = _config(cell), HELD_OUT[cell.task]
+        config, (val, test) = cell.config, HELD_OUT[cell.task]
         picking = min(val, config.selection_rows) if config.calibration_share else val
         scored = config.validations * picking + val + test * cell.score_test
         samples += config.steps * config.batch + SCORING_SHARE * scored

@@ -2,16 +2,19 @@
 
 import argparse
 import sys
-import traceback
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from experiments.cells import HERE, Cell
+import pandas as pd
+
+from experiments.cells import HERE, Cell, attempt
+from experiments.cluster import on_cluster
 from experiments.estimate import estimate_seconds
-from experiments.tasks import PHANTOM, PHANTOM_LABELS, TASKS
+from experiments.tasks import PHANTOM, PHANTOM_LABELS, PHANTOM_SPLITS, TASKS
 from ucvme.cli import run_for_user
 from ucvme.errors import UserError, listing
+from ucvme.methods import METHODS
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -19,7 +22,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("task", choices=TASKS)
     add("--data", default="data", help="folder or archive; for lvef also 'phantom'")
-    add("--scale", default="paper", help="paper or cpu")
+    add("--scale", default="paper", help="a recipe in experiments/recipes: paper, cpu, …")
     add("--methods", nargs="+", help="each may change the recipe, as in ucvme:dropout=0,draws=1")
     add("--labels", nargs="+", type=int)
     add("--seeds", nargs="+", type=int)
@@ -30,20 +33,48 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--keep-recorded", action="store_true", help="also skip cells that others have recorded")
     add("--no-estimate", action="store_true", help="start without timing a step")
     add("--dry-run", action="store_true", help="print the runs and the estimate, and stop")
+    add("--cluster", choices=("slurm", "local"), help="spread the runs with submitit")
+    add("--jobs", type=int, help="runs at a time; default: 16 on Slurm, else one for each GPU")
+    add("--submit", nargs="+", default=[], metavar="KEY=VALUE", help="as slurm_partition=gpu")
     return parser.parse_args(argv)
+
+
+def _whole_grid(task: str) -> list[tuple[str, str, int]]:
+    """Each method, variant and label count of the paper's tables, then our further methods."""
+    published, headline = (
+        pd.read_csv(HERE / "published/errors.csv").fillna(""),
+        TASKS[task].labels[0],
+    )
+    own = published[published["task"] == task][["method", "variant", "labels"]]
+    entries = [("ucvme", "", headline), *own.itertuples(index=False, name=None)]
+    entries += [(method, "", headline) for method in METHODS]
+    return sorted(dict.fromkeys(entries), key=lambda entry: entry[2] != headline)
+
+
+def _entries(args: argparse.Namespace) -> list[tuple[str, str, int]]:
+    paper_counts = TASKS[args.task].labels
+    counts = PHANTOM_LABELS if args.data == PHANTOM else paper_counts
+    if args.methods:
+        methods = [name.partition(":") for name in args.methods]
+        return [(m, variant, n) for n in args.labels or counts for m, _, variant in methods]
+    if args.scale not in ("paper", "cpu"):  # these are one recipe, not a comparison of methods
+        return [("ucvme", "", n) for n in args.labels or counts[:1]]
+    grid = _whole_grid(args.task)
+    if args.labels:
+        return [(m, "", n) for n in args.labels for m in dict.fromkeys(m for m, *_ in grid)]
+    own_count = dict(zip(paper_counts, counts, strict=True))
+    everything = PHANTOM_SPLITS[0] if args.data == PHANTOM else None
+    return [(m, variant, own_count.get(n, everything or n)) for m, variant, n in grid]
 
 
 def plan(args: argparse.Namespace) -> list[Cell]:
     """The headline cell comes first, and every cell has one seed before any has two."""
-    task = TASKS[args.task]
-    labels = args.labels or (PHANTOM_LABELS if args.data == PHANTOM else task.labels)
-    seeds = args.seeds or range(task.seeds if args.scale == "paper" else 3)
-    methods = [name.partition(":") for name in args.methods or task.methods]
+    seeds = args.seeds or range(TASKS[args.task].seeds if args.scale == "paper" else 3)
     results = args.results / "search" if args.search else args.results
     shared = (args.data, args.device, args.runs, results, not args.search)
     return [
-        Cell(args.task, args.scale, method, variant, count, seed, *shared)
-        for seed, count, (method, _, variant) in product(seeds, labels, methods)
+        Cell(args.task, args.scale, *entry, seed, *shared)
+        for seed, entry in product(seeds, _entries(args))
     ]
 
 
@@ -79,17 +110,20 @@ def run_grid(args: argparse.Namespace) -> None:
     if not cells:
         return
     cells[0].table()  # missing data is one error, not one for each cell
-    _announce(cells, not args.no_estimate)
+    _announce(cells, not (args.no_estimate or args.cluster))
     if args.dry_run:
         return
+    if args.cluster:
+        outcomes = on_cluster(cells, args.cluster, args.jobs, args.submit)
+    else:
+        outcomes = ((cell, attempt(cell)) for cell in cells)
     failed = []
-    for cell in cells:
-        try:
-            print(summary(cell, cell.run()), flush=True)
-        except Exception as error:  # one bad cell must not cost the rest of a long grid
-            detail = str(error) if isinstance(error, UserError) else traceback.format_exc()
-            print(f"{cell.name} failed: {detail}", file=sys.stderr)
+    for cell, outcome in outcomes:
+        if isinstance(outcome, str):
+            print(f"{cell.name} failed: {outcome}", file=sys.stderr)
             failed.append(cell.name)
+        else:
+            print(summary(cell, outcome), flush=True)
     if failed:
         raise UserError(f"{len(failed)} of {len(cells)} runs failed: {listing(failed)}.")
 

@@ -17,6 +17,7 @@ from ucvme.inference.model import Model
 from ucvme.inference.scores import clinical_scores, point_scores
 
 PHANTOM, PHANTOM_SPLITS = "phantom", (1280, 200, 200)
+BLOCKS = 100
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,6 @@ class Task:
     target: str
     labels: tuple[int, int, int]  # the paper's counts, the headline first
     seeds: int
-    methods: tuple[str, ...]
     test_scores: Callable[[Model, pd.DataFrame, Path], dict[str, Any]]
 
 
@@ -35,17 +35,27 @@ def _scored(model: Model, test: pd.DataFrame, root: Path) -> tuple[dict[str, Any
     return model.scores_for(outputs, truth, model.half_widths(None)), outputs.mean[:, 0]
 
 
+def _blocks(truth: pd.Series, predicted: np.ndarray) -> dict[str, list[float]]:
+    """The MAE of fixed, interleaved blocks of test rows: all that a paired bootstrap needs."""
+    errors = (truth - predicted).abs()
+    return {
+        "test_block_mae": errors.groupby(np.arange(len(errors)) % BLOCKS).mean().round(3).tolist()
+    }
+
+
 def _age_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:
     contents = table["image"].map(lambda name: digest((root / name).read_bytes()))
     is_test = table["split"] == "test"
     unseen = ~contents[is_test].isin(contents[table["split"] == "train"]).to_numpy()
     scores, predicted = _scored(model, table[is_test], root)
     without = point_scores(table["age"][is_test].to_numpy()[unseen], predicted[unseen])
-    return {"test": scores, "test_without_twins": {"n": int(unseen.sum())} | without}
+    results = {"test": scores, "test_without_twins": {"n": int(unseen.sum())} | without}
+    return results | _blocks(table["age"][is_test], predicted)
 
 
 def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:
-    test, results = table[table["split"] == "test"], {}
+    test = table[table["split"] == "test"]
+    results: dict[str, Any] = {}
     many = "all" if model.record.config.encoder == "r2plus1d_18" else 4
     # A control: with one frame repeated through the clip, only what a still picture tells is left.
     still = replace(
@@ -57,6 +67,8 @@ def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any
         results[name] = (
             scores | clinical_scores(test["EF"].to_numpy(), predicted) | {"clips": clips}
         )
+        if name == "test":
+            results |= _blocks(test["EF"], predicted)
     return results
 
 
@@ -67,19 +79,8 @@ def phantom_folder() -> Path:
     return folder
 
 
-_SHARED = ("baseline", "mean_teacher", "temporal_ensembling", "ssdpkl", "tnnr", "coreg")
-_ABLATIONS = ("baseline+consistency", "baseline+ensembling")
 TASKS = {
-    "age": Task(
-        utkface_table,
-        "age",
-        (1000, 500, 2000),
-        6,
-        ("ucvme", "rndb", *_SHARED, *_ABLATIONS),
-        _age_scores,
-    ),
-    "lvef": Task(
-        echonet_table, "EF", (920, 460, 1840), 5, ("ucvme", "supervised", *_SHARED), _lvef_scores
-    ),
+    "age": Task(utkface_table, "age", (1000, 500, 2000), 6, _age_scores),
+    "lvef": Task(echonet_table, "EF", (920, 460, 1840), 5, _lvef_scores),
 }
 PHANTOM_LABELS = tuple(PHANTOM_SPLITS[0] // share for share in (8, 16, 4))

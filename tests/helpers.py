@@ -1,7 +1,9 @@
 """Small data sets with known answers, and quick settings for each kind."""
 
 import json
+import struct
 import sys
+import zlib
 
 import cv2
 import numpy as np
@@ -42,6 +44,16 @@ def feature_frame(rows, seed=0):
 
 def save_image(path, pixels):
     cv2.imencode(path.suffix, pixels)[1].tofile(path)
+
+
+def huge_png(side):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"")) + chunk(b"IEND", b"")
 
 
 def write_images(folder, count):

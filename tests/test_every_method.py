@@ -86,7 +86,7 @@ def test_the_manuals_new_method_trains(tables, tmp_path, ucvme, monkeypatch):
     import ucvme.methods as package
 
     page = (Path(__file__).parents[1] / "docs/methods.md").read_text()
-    source, entry = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-2:]
+    source, entry = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)[-2:]
     (tmp_path / "pi_model.py").write_text(source)
     monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path)])
     monkeypatch.setitem(METHODS, *json.loads("{" + entry.strip(" ,\n") + "}").popitem())

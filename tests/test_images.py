@@ -1,13 +1,11 @@
 import shutil
-import struct
-import zlib
 
 import numpy as np
 import pandas as pd
 import pytest
 import tifffile
 import torch
-from helpers import FILES, flags, record, save_image
+from helpers import FILES, flags, huge_png, record, save_image
 from PIL import Image
 from torch import nn
 
@@ -61,16 +59,6 @@ def test_a_label_in_the_last_of_thirteen_bands_is_learned(tmp_path):
         tifffile.imwrite(tmp_path / path, bands)
     model = fit(table[:60], root=tmp_path, target="y", steps=80, **FILES)
     assert model.evaluate(table[60:], root=tmp_path)["r2"] > 0.7
-
-
-def huge_png(side):
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"")) + chunk(b"IEND", b"")
 
 
 def test_one_error_lists_every_bad_file(tmp_path, refusal):

@@ -10,12 +10,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import save_image
+from helpers import same_weights, save_image
 
 from experiments.cells import HERE, Cell
-from experiments.reproduce import main
+from experiments.pseudo_labels import PseudoLabelWatch
+from experiments.recipes import recipe, resolved
+from experiments.reproduce import main, parse_arguments, plan
 from ucvme import UserError
 from ucvme.datasets import utkface
+from ucvme.datasets.phantom import write_phantoms
+from ucvme.inference.outputs import Outputs
 from ucvme.methods import METHODS
 
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -112,13 +116,64 @@ def test_a_grid_carries_on_skips_what_is_done_and_notices_a_new_recipe(faces, tm
     assert "1 runs to do" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "recipe", sorted(path.stem for path in (HERE / "recipes").glob("*-*.yaml"))
-)
-def test_every_recipe_is_valid_for_every_method(recipe, tmp_path):
+@pytest.mark.parametrize(("task", "headline", "seeds"), [("age", 1000, 6), ("lvef", 920, 5)])
+def test_the_whole_grid_has_every_published_cell_and_the_headline_first(task, headline, seeds):
+    cells = [(c.method, c.variant, c.labels, c.seed) for c in plan(parse_arguments([task]))]
+    published = pd.read_csv(HERE / "published/errors.csv").fillna("").query("task == @task")
+    wanted = {(*row, seed) for row in published.to_numpy()[:, 1:4] for seed in range(seeds)}
+    assert cells[0] == ("ucvme", "", headline, 0) and len(set(cells)) == len(cells)
+    assert wanted <= set(cells)
+
+
+def test_the_true_ages_of_unlabelled_faces_are_never_read(faces, tmp_path, monkeypatch):
+    def run(name):
+        arguments = ["age", f"--data={faces}", "--scale=cpu", "--labels=10", "--seeds=0"]
+        arguments += [f"--{flag}={tmp_path / name}" for flag in ("runs", "results")]
+        main([*arguments, "--no-estimate", "--methods", f"ucvme:{TINY}"])
+        return next((tmp_path / name).glob("*/model.safetensors")).parent
+
+    honest, listed = run("honest"), (faces / "FileList.csv").read_text()
+    table, root = utkface.utkface_table(faces, 10)
+    for name in table.image[table.age.isna()]:
+        (root / name).rename(root / f"unknown{name[2:]}")
+        listed = listed.replace(f",{name}", f",unknown{name[2:]}")
+    (faces / "FileList.csv").write_text(listed)
+    monkeypatch.setattr(utkface, "SPLIT_SHA256", hashlib.sha256(listed.encode()).hexdigest())
+    assert listed.count("unknown") == 20 and same_weights(honest, run("blind"))
+
+
+def test_figure_5_bins_the_pseudo_labels_errors_by_their_variance(tmp_path):
+    labels, truth = pd.Series([1.0] * 5 + [np.nan] * 20), np.arange(25.0)
+    watch = PseudoLabelWatch(labels, resolved("age", recipe("age", "paper", "baseline")), tmp_path)
+
+    def predict(rows):  # the error is the row's number, and the variance falls with it
+        return Outputs(2.0 * rows[:, None], 100.0 - rows[:, None], 0.0 * rows[:, None])
+
+    for epoch in range(1, 31):
+        watch(62 * epoch, predict)
+    early, late = watch.binned(truth)
+    assert (early["step"], late["step"]) == (62 * 5, 62 * 20)
+    assert (early["variance"][0], early["mse"][0]) == (76.5, (24**2 + 23**2) / 2)
+
+
+@pytest.mark.slow
+def test_submitit_spreads_a_grid_and_reports_a_failed_run(tmp_path, monkeypatch, capsys):
+    write_phantoms(tmp_path / "echo", 12, 12, 4)
+    monkeypatch.chdir(HERE.parent)
+    arguments = ["lvef", f"--data={tmp_path / 'echo'}", "--scale=cpu", "--labels=8", "--seeds=0"]
+    arguments += [f"--{flag}={tmp_path / flag}" for flag in ("runs", "results")]
+    arguments += ["--cluster=local", "--jobs=2", "--methods", "ucvme:encoder=unheard_of"]
+    with pytest.raises(SystemExit, match="1 of 3 runs failed"):
+        main([*arguments, f"ucvme:{TINY}", f"supervised:{TINY}"])
+    assert "Submitted 2 jobs" in capsys.readouterr().out
+    assert len(list((tmp_path / "results").iterdir())) == 2
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (HERE / "recipes").glob("*-*.yaml")))
+def test_every_recipe_is_valid_for_every_method(name, tmp_path):
     for method in METHODS:
-        cell = Cell(*recipe.split("-"), method, "", 100, 0, "data", "cpu", tmp_path, tmp_path, True)
-        assert cell.settings["method"] == method
+        cell = Cell(*name.split("-"), method, "", 100, 0, "data", "cpu", tmp_path, tmp_path, True)
+        assert cell.config.method == method
 
 
 def test_the_demo_compares_both_runs(tmp_path, ucvme):

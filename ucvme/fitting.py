@@ -22,7 +22,7 @@ from ucvme.datasets.tables import read_table, write_csv
 from ucvme.errors import UserError, import_extra, listing
 from ucvme.inference.model import Data, Model, load
 from ucvme.inference.run_folder import WEIGHTS, RunRecord, claimed, earlier_record
-from ucvme.job import History, Job
+from ucvme.job import History, Job, Watch
 from ucvme.methods import method_class
 from ucvme.models.build import CUSTOM
 from ucvme.training.checkpoint import Checkpoints, save_tensors, snapshot
@@ -105,13 +105,15 @@ def fit(
     out: str | Path | None = None,
     root: str | Path | None = None,
     unlabeled: str | Path | None = None,
+    watch: Watch | None = None,
     **settings: Any,
 ) -> Model:
     """Train on a table's labelled and unlabelled rows, and calibrate the intervals.
 
     `settings` are the fields of `Columns` and `Config`; `encoder` may also be an `nn.Module` that
     maps a batch to [batch, width]. With `out`, the run is saved there, and resumed if it was
-    interrupted. `unlabeled` is a folder of further files.
+    interrupted. `unlabeled` is a folder of further files. `watch(step, predict)` is called at each
+    validation; `predict` takes row positions and gives the outputs of the current weights.
     """
     columns, custom = _take_columns(settings), None
     if isinstance(settings.get("encoder"), nn.Module):
@@ -143,7 +145,7 @@ def fit(
             log.info("%s has already finished; there is nothing to do.", out)
             return load(out, str(device), custom)
 
-        job = Job(samples, source, config, device, custom)
+        job = Job(samples, source, config, device, custom, watch)
         if not earlier:
             job.adapt(requested)
         parallel.gather(None)  # every process has looked at the folder before the first writes

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from ucvme.training.loop import Trainer
 from ucvme.training.machine import autocast, place, seed_torch
 
 History = list[dict[str, float]]
+Watch = Callable[[int, Callable[[np.ndarray], Outputs]], None]
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +45,9 @@ class Job:
         config: Config,
         device: torch.device,
         custom: nn.Module | None,
+        watch: Watch | None = None,
     ) -> None:
+        self.watch = watch
         self.samples, self.source, self.config, self.device = samples, source, config, device
         digests = source.digests
         check_given_split(samples, digests)
@@ -102,8 +106,10 @@ class Job:
         outputs = predict_rows(method, self.source, share, self.scaling, quickly)
         return Outputs.joined(parallel.gather(outputs))
 
-    def _validate(self, method: Method, rows: np.ndarray) -> dict[str, float]:
+    def _validate(self, method: Method, rows: np.ndarray, step: int) -> dict[str, float]:
         """Targets count in units of their scale, and rows by their inverse propensity."""
+        if self.watch:
+            self.watch(step, partial(self._predict, method, quickly=True))
         mean, truth = self._predict(method, rows, quickly=True).mean, self.samples.targets[rows]
         if truth.shape[1] > 1:
             mean, truth = ((y - self.scaling.center) / self.scaling.scale for y in (mean, truth))
@@ -125,7 +131,7 @@ class Job:
         method = method_class(self.config.method)(self.backbone, self.config, batches.task)
         place(method, self.device)
         validate = (
-            (lambda: self._validate(method, split.selection)) if len(split.selection) else None
+            partial(self._validate, method, split.selection) if len(split.selection) else None
         )
         return method, Trainer(method, batches, validate, checkpoints, on_history).train(title)
 

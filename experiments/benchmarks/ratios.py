@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from experiments.benchmarks.step import paper_config
@@ -37,16 +38,22 @@ def _alternating(commands: dict[Any, list[str]], rounds: int) -> dict[Any, dict[
 
 
 def _matmul_rate(device: torch.device, precision: str) -> float:
+    """The better of BLAS and a 1 × 1 convolution, which is the same product by another library."""
     side = 8192 if device.type == "cuda" else 2048
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    return 2 * side**3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1))
+    image, kernel = matrix.view(1, side, 1, side).permute(0, 3, 1, 2), matrix[..., None, None]
+    products = (
+        lambda: (matrix @ matrix)[0, 0].item(),
+        lambda: F.conv2d(image, kernel).max().item(),
+    )
+    return 2 * side**3 / min(min(timeit.repeat(product, number=1)) for product in products)
 
 
 @torch.no_grad()
 def _step_flops(encoder: str, size: int, batch: int) -> dict[str, float]:
     """A pass with gradients counts as three without."""
-    config = paper_config(torch.device("cpu"), encoder=encoder, size=size)
+    config = paper_config(encoder=encoder, size=size)
     shape = (3, *[config.frames] * (encoder == "r2plus1d_18"), size, size)
     network = Backbone(config, shape, load_pretrained=False).encoder().eval()
     with FlopCounterMode(display=False) as counter:

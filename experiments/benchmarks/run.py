@@ -4,7 +4,7 @@ import argparse
 import os
 import tempfile
 
-from experiments.benchmarks import ratios, waits
+from experiments.benchmarks import interfaces, parts, ratios
 from ucvme.training.machine import choose_device, describe
 
 SECTIONS = {
@@ -12,13 +12,14 @@ SECTIONS = {
     for section in (
         ratios.training_step,
         ratios.prediction,
-        waits.loading,
-        waits.video_cache,
-        waits.start_up,
-        waits.commands,
-        waits.estimator,
-        waits.methods,
-        waits.loss_functions,
+        parts.loading,
+        parts.video_cache,
+        parts.methods,
+        parts.loss_functions,
+        interfaces.start_up,
+        interfaces.commands,
+        interfaces.python_calls,
+        interfaces.estimator,
     )
 }
 

@@ -11,23 +11,18 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
-import yaml
 
 sys.path.insert(0, str(Path(__file__).parents[2]))  # so that it runs as a plain script
 
 from experiments.benchmarks.workload import LiteralWorkload, Workload
-from ucvme import defaults
+from experiments.recipes import recipe, resolved
 from ucvme.config import Config
 from ucvme.training.machine import choose_device, reusing_memory
 
-RECIPES = Path(__file__).parents[1] / "recipes"
 
-
-def paper_config(device: torch.device, **changes: object) -> Config:
-    video = changes["encoder"] == "r2plus1d_18"
-    recipe = yaml.safe_load((RECIPES / f"{'lvef' if video else 'age'}-paper.yaml").read_text())
-    settings = recipe | {"likelihood": "gaussian"} | changes
-    return defaults.resolve(settings, "video" if video else "image", 1000, device)
+def paper_config(**changes: object) -> Config:
+    task = "lvef" if changes["encoder"] == "r2plus1d_18" else "age"
+    return resolved(task, recipe(task, "paper", "ucvme") | {"likelihood": "gaussian"} | changes)
 
 
 def main() -> None:
@@ -46,7 +41,7 @@ def main() -> None:
     device = choose_device(args.device)
     names = ("encoder", "size", "frames", "batch", "pseudo_labels", "precision", "compile")
     changes = {name: getattr(args, name) for name in names}
-    config = paper_config(device, inference=args.predict or "sampled", **changes)
+    config = paper_config(inference=args.predict or "sampled", **changes)
     kind = LiteralWorkload if args.literal else Workload
     workload, seconds = kind(config, device, args.encoder == "r2plus1d_18"), []
     with nullcontext() if args.literal else reusing_memory():

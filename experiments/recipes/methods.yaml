@@ -24,10 +24,13 @@ age-cpu: &cpu
   supervised: {dropout: 0}
   rndb: {dropout: 0}
   mean_teacher: {dropout: 0, unlabeled_weight: 1}
-  temporal_ensembling: {dropout: 0, unlabeled_weight: 1}
+  # With 32 a step, no unlabelled face would come twice, and there would be nothing to ensemble.
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 1, unlabeled_batch: 96}
   pseudo_label: {dropout: 0, unlabeled_weight: 1}
   coreg: {dropout: 0, unlabeled_weight: 1}
   tnnr: {dropout: 0, unlabeled_weight: 0.1}
   ssdpkl: {dropout: 0, unlabeled_weight: 1}
   rankup: {dropout: 0, unlabeled_weight: 1, ramp: 0, strong_augment: *strong}
-lvef-cpu: *cpu
+lvef-cpu:
+  <<: *cpu
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 1}

@@ -129,7 +129,7 @@ def _below_header(cells: pd.DataFrame, name: str) -> pd.DataFrame:
     """Drop blank rows, blank columns and any title, and name the columns."""
     cells.index = pd.RangeIndex(1, len(cells) + 1)
     filled = cells.apply(lambda column: column.fillna("").astype(str).str.strip() != "")
-    counts = filled.sum(axis=1)[filled.any(axis=1)]
+    counts = pd.Series(filled.to_numpy(bool).sum(1), cells.index).loc[lambda count: count > 0]
     if len(counts) < 2:
         raise UserError(f"{name} has no rows below a header.")
     # A title fills fewer cells than a header. An index column's header is itself blank.

@@ -24,13 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Trainer:
-    """`validate` scores the method as it stands; `on_history` hears of each new entry."""
+    """`validate` scores the method as it stands at a step; `on_history` hears of each new entry."""
 
     def __init__(
         self,
         method: Method,
         batches: Batches,
-        validate: Callable[[], dict[str, float]] | None = None,
+        validate: Callable[[int], dict[str, float]] | None = None,
         checkpoints: Checkpoints | None = None,
         on_history: Callable[[list[dict[str, float]]], None] | None = None,
     ) -> None:
@@ -78,7 +78,7 @@ class Trainer:
         progress, started = self.progress, time.perf_counter()
         with self._scoring():
             self.method.before_scoring(self._plain(self.batches.split.labeled))
-            scores = self.validate() if self.validate else {}
+            scores = self.validate(progress.step) if self.validate else {}
         self.method.train()
         steps = progress.step - (progress.history[-1]["step"] if progress.history else 0)
         entry = {"step": progress.step, "seconds": progress.seconds}
