@@ -73,8 +73,8 @@ def plan(args: argparse.Namespace) -> list[Cell]:
     results = args.results / "search" if args.search else args.results
     shared = (args.data, args.device, args.runs, results, not args.search)
     return [
-        Cell(args.task, args.scale, *entry, seed, *shared)
-        for seed, entry in product(seeds, _entries(args))
+        Cell(args.task, args.scale, method, variant, count, seed, *shared)
+        for seed, (method, variant, count) in product(seeds, _entries(args))
     ]
 
 

@@ -119,7 +119,7 @@ def test_bf16_gradients_follow_float32s_in_every_layer():
 def test_the_papers_schedule():
     from experiments.benchmarks.step import paper_config
 
-    config = paper_config(CPU, encoder="resnet50")
+    config = paper_config(encoder="resnet50")
     assert config.steps == 30 * 62
     rates = [lr_factor(config, step) for step in (0, 619, 620, 1239, 1240)]
     assert rates == pytest.approx([1, 1, 0.1, 0.1, 0.01])

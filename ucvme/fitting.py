@@ -38,7 +38,8 @@ def _take_columns(settings: dict[str, Any]) -> Columns:
             roles[name] = [roles[name]]
     if not roles.get("target"):
         raise UserError("Name the column to predict, with --target.")
-    return Columns(**roles | {"target": list(dict.fromkeys(roles["target"]))})
+    roles["target"] = list(dict.fromkeys(roles["target"]))
+    return Columns(**roles)
 
 
 def _data_digest(samples: Samples, source: Source) -> str:

@@ -74,7 +74,7 @@ def video_cache(args: Namespace) -> Rows:
         source = VideoSource(paths, 112, 32, 2)
         source.use(source.learn_spec(rows))
         cached = median_seconds(lambda: source.read(rows, np.random.default_rng(0)), 5)
-        plain = median_seconds(lambda: [decode(path) for path in paths], 3)
+        plain = median_seconds(lambda: list(map(decode, paths)), 3)
     yield {"Cache, clips/s": len(rows) / cached, "OpenCV, clips/s": len(rows) / plain}
 
 

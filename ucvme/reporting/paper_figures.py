@@ -1,5 +1,7 @@
 """The paper's figures. Published and our own results never share a panel."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -35,7 +37,8 @@ def error_by_labels(results: Results, shares: dict[int, str], unit: str) -> Figu
     for axes, (title, rows) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         for method, own in rows.groupby("method"):
             curve, n = own.groupby("labels")["mae"].mean(), methods.index(method)
-            style = {"color": colormaps["tab10"](n % 10), "marker": MARKERS[n % len(MARKERS)]}
+            style: dict[str, Any] = {"color": colormaps["tab10"](n % 10)}
+            style["marker"] = MARKERS[n % len(MARKERS)]
             if method == "ucvme":
                 style |= {"color": "black", "linewidth": 2.5}
             if len(curve) > 1:
