@@ -12,6 +12,7 @@ import torch
 from ucvme.config import Config
 from ucvme.datasets.source import Kind
 from ucvme.methods import method_class
+from ucvme.methods.ucvme import UCVME
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
 
 Settings = dict[str, Any]
@@ -31,12 +32,16 @@ COMMON: Settings = {
     "weight_decay": 0.05,
     "augment": AUGMENT,
     "strong_augment": STRONG_AUGMENT,
-    "unlabeled_weight": 1.0,
+    "unlabeled_weight": 0.3,
     "ramp": 0.4,
     "likelihood": "laplace",
     "validations": 5,
     "folds": 0,
 }
+# Where much of the label cannot be read from a picture, networks memorise the noise, and strong
+# smoothing pays. On a task that they can nearly solve, the same smoothing costs accuracy.
+SMOOTHING: Settings = {"unlabeled_weight": 2.0, "teacher_momentum": 0.97, "mix": 0.5}
+NOISY = 0.4  # the least share of the labels' variance that the probe leaves unexplained
 
 
 def _clip(value: float, low: int, high: int) -> int:
@@ -57,6 +62,7 @@ def _for_tables(labels: int) -> Settings:
         "unlabeled_batch": 64,
         "lr": 5e-3,
         "head_lr": 5e-3,
+        "unlabeled_weight": 1.0,
         "dropout": 0.1,
         "dropout_stages": 2,
         "augment": {},
@@ -71,9 +77,9 @@ def _for_tables(labels: int) -> Settings:
 def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Settings:
     settings: Settings = {
         "batch": 32,
-        "lr": 5e-4,
+        "lr": 1e-3,
         "head_lr": 1e-3,
-        "steps": _clip(labels / 2, 200, 4000),
+        "steps": _clip(0.4 * labels, 300, 4000),
     }
     if encoder in FROM_SCRATCH or not pretrained:
         settings |= {"lr": 3e-3, "head_lr": 3e-3, "steps": _clip(labels, 600, 8000)}
@@ -82,7 +88,7 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
         settings |= {"size": 112, "batch": 16, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
         settings |= {"unlabeled_batch": 8, "steps": _clip(0.4 * labels, 100, 4000)}
     if encoder == CUSTOM:
-        settings |= {"lr": 1e-3, "precision": "float32"}
+        settings["precision"] = "float32"
     if kind == "video":
         settings["batch"] = 8
     if kind == "video" and encoder.startswith("resnet") and pretrained:
@@ -92,6 +98,14 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
     if encoder == "r2plus1d_18":
         settings |= {"size": 112, "frames": 32, "frame_step": 2, "lr": 1e-4}
     return settings
+
+
+def open_smoothing(requested: Mapping[str, Any], config: Config, kind: Kind) -> Settings:
+    """What a noisy task would change. An encoder from scratch outruns an averaged teacher."""
+    fine_tunes = config.pretrained and config.encoder not in (*FROM_SCRATCH, CUSTOM)
+    if not (kind == "image" and fine_tunes and issubclass(method_class(config.method), UCVME)):
+        return {}
+    return {name: value for name, value in SMOOTHING.items() if name not in requested}
 
 
 def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device) -> Config:

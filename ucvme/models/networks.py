@@ -1,10 +1,27 @@
 """Regression heads on an encoder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
 from ucvme.models.dropout import Dropout, no_dropout
 from ucvme.models.encoder import Encoder
+
+
+@contextmanager
+def statistics_held(module: nn.Module) -> Iterator[None]:
+    """BatchNorm's running averages ignore these batches, which are unlike any to be predicted."""
+    norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.momentum = 0.0
+    try:
+        yield
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
 
 
 class Head(nn.Linear):

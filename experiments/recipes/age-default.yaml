@@ -1,0 +1,2 @@
+# What `ucvme fit` does when it is given nothing.
+{}
