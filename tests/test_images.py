@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import timm
 import torch
-from helpers import FILES, flags, huge_png, record, save_image
+from helpers import FILES, flags, huge_png, record, save_image, write_images
 from PIL import Image
+from safetensors.torch import save_file
 from torch import nn
 
 from ucvme import UserError, fit, load
@@ -116,6 +118,17 @@ def test_default_augmentation_leaves_the_label_alone(tables, tmp_path):
     assert "flip" not in angle.augment and "rotate" not in angle.strong_augment
     brightness = fit(tables["image"], target="y", **settings).record.config
     assert "color" not in brightness.strong_augment and "flip" in brightness.augment
+
+
+@pytest.mark.parametrize(("noise", "smooths"), [(0, False), (45, True)])
+def test_smoothing_is_on_only_for_a_noisy_label(noise, smooths, tmp_path):
+    frame = pd.DataFrame(write_images(tmp_path, 200))
+    frame["y"] = (frame.y + np.random.default_rng(1).normal(0, noise, 200))[:180]
+    save_file(timm.create_model("resnet10t").state_dict(), weights := tmp_path / "w.safetensors")
+    settings = {"encoder": "resnet10t", "weights": str(weights), "size": 16, "steps": 2}
+    model = fit(frame, root=tmp_path, target="y", out=tmp_path / "run", **settings)
+    assert bool(model.record.config.mix) == bool(model.record.config.teacher_momentum) == smooths
+    assert not any("teacher" in name for name in load(tmp_path / "run").method.state_dict())
 
 
 def test_shift_is_padding_and_cropping_and_a_clips_frames_move_together():

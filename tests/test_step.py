@@ -29,11 +29,9 @@ def literal_loss(networks, labeled, unlabeled, masks):
     def nll(mean, y, z):
         return F.gaussian_nll_loss(mean, y, z.exp())
 
-    draws, students = [], []
-    for network in networks:
-        with torch.no_grad():
-            draws += [whole_pass(network, unlabeled.views["weak"]) for _ in range(5)]
-        students.append(whole_pass(network, unlabeled.views["weak"]))
+    with torch.no_grad():
+        draws = [whole_pass(net, unlabeled.views["weak"]) for net in networks for _ in range(5)]
+    students = [whole_pass(network, unlabeled.views["weak"]) for network in networks]
     pseudo, pseudo_z = torch.stack(draws).mean(0)
     total = 10 * sum(nll(mean, pseudo, pseudo_z) + F.mse_loss(z, pseudo_z) for mean, z in students)
     (a, z_a), (b, z_b) = (whole_pass(network, labeled.views["weak"]) for network in networks)
