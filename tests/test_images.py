@@ -121,11 +121,12 @@ def test_default_augmentation_leaves_the_label_alone(tables, tmp_path):
 
 
 @pytest.mark.parametrize(("noise", "smooths"), [(0, False), (45, True)])
-def test_smoothing_is_on_only_for_a_noisy_label(noise, smooths, tmp_path):
+def test_smoothing_is_on_only_for_a_noisy_label(noise, smooths, tmp_path, monkeypatch):
     frame = pd.DataFrame(write_images(tmp_path, 200))
     frame["y"] = (frame.y + np.random.default_rng(1).normal(0, noise, 200))[:180]
     save_file(timm.create_model("resnet10t").state_dict(), weights := tmp_path / "w.safetensors")
     settings = {"encoder": "resnet10t", "weights": str(weights), "size": 16, "steps": 2}
+    monkeypatch.setattr("ucvme.defaults.MEMORISING_PASSES", 0)
     model = fit(frame, root=tmp_path, target="y", out=tmp_path / "run", **settings)
     assert bool(model.record.config.mix) == bool(model.record.config.teacher_momentum) == smooths
     assert not any("teacher" in name for name in load(tmp_path / "run").method.state_dict())

@@ -15,6 +15,7 @@ from ucvme.training.step import Stepper, lr_factor, unlabeled_weight
 
 PAPER = {"dropout": 0.05, "dropout_stages": 3, "unlabeled_weight": 10.0, "ramp": 0.0}
 PAPER |= {"pseudo_labels": "sampled", "likelihood": "gaussian", "strong_augment": {}}
+PAPER["frozen_stages"] = 0
 
 
 def literal_loss(networks, labeled, unlabeled, masks):

@@ -44,6 +44,7 @@ class Config:
     size: int = setting("Side in pixels to which images and frames are resized.", low=8, high=2048)
     depth: int | None = setting("Leading stages of an image encoder to keep. Unset: all.", None, 1)
     frozen_stages: int = setting("Leading encoder stages that stay fixed and shared.", low=0)
+    small_heads: bool = setting("Start the heads at a tenth of torch's usual weights.", False)
     dropout: float = setting("Dropout rate.", low=0, high=0.95)
     dropout_stages: int = setting("Last encoder stages that dropout precedes.", low=0)
 

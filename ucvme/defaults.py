@@ -4,6 +4,7 @@ The values depend on the kind of input, the encoder's family and the number of l
 particular to a data set. docs/defaults.md describes them.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,6 +42,7 @@ COMMON: Settings = {
 # Where much of the label cannot be read from a picture, networks memorise the noise, and strong
 # smoothing pays. On a task that they can nearly solve, the same smoothing costs accuracy.
 SMOOTHING: Settings = {"unlabeled_weight": 2.0, "teacher_momentum": 0.97, "mix": 0.5}
+MEMORISING_PASSES = 20  # over the labels; in a shorter run, smoothing leaves them underfitted
 NOISY = 0.4  # the least share of the labels' variance that the probe leaves unexplained
 
 
@@ -75,35 +77,36 @@ def _for_tables(labels: int) -> Settings:
 
 
 def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Settings:
-    settings: Settings = {
-        "batch": 32,
-        "lr": 1e-3,
-        "head_lr": 1e-3,
-        "steps": _clip(0.4 * labels, 300, 4000),
-    }
+    settings: Settings = {"batch": 8 if kind == "video" else 32, "lr": 5e-4, "head_lr": 1e-3}
+    settings |= {"steps": _clip(0.4 * labels, 250, 4000), "small_heads": True}
     if encoder in FROM_SCRATCH or not pretrained:
         settings |= {"lr": 3e-3, "head_lr": 3e-3, "steps": _clip(labels, 600, 8000)}
-        settings |= {"size": 32} if encoder == "small_cnn" else {}
+        settings |= {"small_heads": False} | ({"size": 32} if encoder == "small_cnn" else {})
     elif encoder.startswith("vit_"):
-        settings |= {"size": 112, "batch": 16, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
-        settings |= {"unlabeled_batch": 8, "steps": _clip(0.4 * labels, 100, 4000)}
+        settings |= {"size": 112, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
+        settings |= {"batch": min(settings["batch"], 16), "unlabeled_batch": 8}
+        settings["steps"] = _clip(0.4 * labels, 100, 4000)
+    elif re.match(r"resnet\d", encoder):
+        settings["frozen_stages"] = 1
+        if kind == "video":
+            # ImageNet's last stages ignore size and position, which motion consists of.
+            settings |= {"depth": 2, "lr": 1e-3, "head_lr": 3e-3, "small_heads": False}
+            settings["steps"] = _clip(labels, 300, 4000)
     if encoder == CUSTOM:
-        settings["precision"] = "float32"
-    if kind == "video":
-        settings["batch"] = 8
-    if kind == "video" and encoder.startswith("resnet") and pretrained:
-        # ImageNet's last stages have learned to ignore size and position, which motion consists of.
-        settings |= {"depth": 2, "frozen_stages": 1, "lr": 1e-3, "head_lr": 3e-3}
-        settings["steps"] = _clip(labels, 300, 4000)
+        settings |= {"lr": 1e-3, "precision": "float32"}
     if encoder == "r2plus1d_18":
         settings |= {"size": 112, "frames": 32, "frame_step": 2, "lr": 1e-4}
     return settings
 
 
-def open_smoothing(requested: Mapping[str, Any], config: Config, kind: Kind) -> Settings:
+def open_smoothing(
+    requested: Mapping[str, Any], config: Config, kind: Kind, labels: int
+) -> Settings:
     """What a noisy task would change. An encoder from scratch outruns an averaged teacher."""
     fine_tunes = config.pretrained and config.encoder not in (*FROM_SCRATCH, CUSTOM)
-    if not (kind == "image" and fine_tunes and issubclass(method_class(config.method), UCVME)):
+    memorises = config.steps * config.batch >= MEMORISING_PASSES * labels
+    is_ucvme = issubclass(method_class(config.method), UCVME)
+    if not (kind == "image" and fine_tunes and config.frozen_stages and memorises and is_ucvme):
         return {}
     return {name: value for name, value in SMOOTHING.items() if name not in requested}
 

@@ -28,6 +28,7 @@ from ucvme.inference.run_folder import RunRecord
 from ucvme.methods import method_class
 from ucvme.methods.base import Method
 from ucvme.models.build import Backbone
+from ucvme.models.networks import shrink_heads
 from ucvme.training.checkpoint import Checkpoints, Progress
 from ucvme.training.loop import Trainer
 from ucvme.training.machine import autocast, place, seed_torch
@@ -70,11 +71,15 @@ class Job:
             fitting = self.source.typical_length(self.split.training) // self.config.frames
             self._use(replace(self.config, frame_step=min(max(fitting, 1), self.config.frame_step)))
             self.source.use(replace(self.source.spec, frame_step=self.config.frame_step))
+        if self.source.spec.shape[0] != 3 and "frozen_stages" not in requested:
+            self._use(replace(self.config, frozen_stages=0))  # ImageNet's stem confounds more bands
         vetted = {
             n: getattr(self.config, n) for n in ("augment", "strong_augment") if n not in requested
         }
         candidates = {name: s for strengths in vetted.values() for name, s in strengths.items()}
-        smoothing = defaults.open_smoothing(requested, self.config, self.samples.kind)
+        smoothing = defaults.open_smoothing(
+            requested, self.config, self.samples.kind, len(self.split.labeled)
+        )
         if self.samples.kind == "table" or not (candidates or smoothing):
             return
         stages, pool = deepcopy(self.backbone.parts)
@@ -135,6 +140,8 @@ class Job:
         seed_torch(self.config.seed, self.device)
         batches = self._batches(split)
         method = method_class(self.config.method)(self.backbone, self.config, batches.task)
+        if self.config.small_heads:
+            shrink_heads(method)
         place(method, self.device)
         validate = (
             partial(self._validate, method, split.selection) if len(split.selection) else None

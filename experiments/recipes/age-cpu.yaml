@@ -10,6 +10,7 @@ lr: 5.0e-4
 head_lr: 5.0e-4
 steps: 200
 batch: 32
+small_heads: false
 dropout: 0.05
 dropout_stages: 1
 pseudo_labels: fast

@@ -14,6 +14,8 @@ epochs: 30
 epoch_passes: 2
 lr_drops: [0.3333333333, 0.6666666667]
 batch: 32
+frozen_stages: 0
+small_heads: false
 dropout: 0.05
 dropout_stages: 3
 draws: 5

@@ -12,6 +12,7 @@ lr: 1.0e-3
 head_lr: 3.0e-3
 steps: 300
 batch: 8
+small_heads: false
 dropout: 0.05
 dropout_stages: 1
 pseudo_labels: fast

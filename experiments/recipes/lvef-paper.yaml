@@ -16,6 +16,8 @@ clip_norm: 0
 epochs: 25
 lr_drops: [0.6]
 batch: 10
+frozen_stages: 0
+small_heads: false
 dropout: 0.05
 dropout_stages: 3
 draws: 5

@@ -1,6 +1,7 @@
 """From a recipe and the shape of one input to a frozen trunk and fresh encoders."""
 
 from copy import deepcopy
+from functools import cached_property
 from itertools import pairwise
 
 import torch
@@ -77,7 +78,10 @@ class Backbone:
         if config.frozen_stages > len(self.parts[0]):
             raise UserError(f"frozen_stages: {config.encoder} has {len(self.parts[0])} stages.")
         self.width = _width(self.parts, shape)
-        self.trunk = Trunk(self.parts[0][: config.frozen_stages])
+
+    @cached_property
+    def trunk(self) -> Trunk:
+        return Trunk(self.parts[0][: self.config.frozen_stages])
 
     def encoder(self) -> Encoder:
         config = self.config

@@ -32,6 +32,14 @@ class Head(nn.Linear):
             return super().forward(input.to(self.weight.dtype))
 
 
+@torch.no_grad()
+def shrink_heads(module: nn.Module) -> None:
+    """A random head's errors reach new inputs, and its first gradients upset pretrained layers."""
+    for head in module.modules():
+        if isinstance(head, Head):
+            head.weight.mul_(0.1)
+
+
 class Regressor(nn.Module):
     """An encoder and linear heads, each behind its own dropout. Gives [heads, batch, targets]."""
 
