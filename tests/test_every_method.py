@@ -29,8 +29,6 @@ def test_trains_resumes_saves_loads_and_predicts(
 ):
     monkeypatch.setattr("ucvme.methods.ssdpkl.STEPS", 3)
     settings = {"method": method, "steps": 6, "validations": 2, "align": True} | QUICK[kind]
-    if method == "ucvme":
-        settings |= {"teacher_momentum": 0.9, "mix": 0.5}
     whole = fit(tables[kind], target="y", out=tmp_path / "whole", **settings)
 
     real_step, steps = Stepper.__call__, []

@@ -6,7 +6,7 @@ import pytest
 import tifffile
 import timm
 import torch
-from helpers import FILES, flags, huge_png, record, save_image, write_images
+from helpers import FILES, flags, huge_png, record, save_image
 from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
@@ -120,16 +120,19 @@ def test_default_augmentation_leaves_the_label_alone(tables, tmp_path):
     assert "color" not in brightness.strong_augment and "flip" in brightness.augment
 
 
-@pytest.mark.parametrize(("noise", "smooths"), [(0, False), (45, True)])
-def test_smoothing_is_on_only_for_a_noisy_label(noise, smooths, tmp_path, monkeypatch):
-    frame = pd.DataFrame(write_images(tmp_path, 200))
-    frame["y"] = (frame.y + np.random.default_rng(1).normal(0, noise, 200))[:180]
-    save_file(timm.create_model("resnet10t").state_dict(), weights := tmp_path / "w.safetensors")
-    settings = {"encoder": "resnet10t", "weights": str(weights), "size": 16, "steps": 2}
-    monkeypatch.setattr("ucvme.defaults.MEMORISING_PASSES", 0)
-    model = fit(frame, root=tmp_path, target="y", out=tmp_path / "run", **settings)
-    assert bool(model.record.config.mix) == bool(model.record.config.teacher_momentum) == smooths
-    assert not any("teacher" in name for name in load(tmp_path / "run").method.state_dict())
+@pytest.mark.parametrize(("bands", "frozen"), [(3, 1), (6, 0)])
+def test_a_pretrained_resnets_first_stage_is_frozen_only_for_colour(bands, frozen, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        pixels = rng.integers(255, size=(16, 16, bands), dtype=np.uint8)
+        tifffile.imwrite(tmp_path / f"{number}.tif", pixels, photometric="rgb")
+    frame = pd.DataFrame({"path": [f"{n}.tif" for n in range(12)], "y": range(12)})
+    save_file(timm.create_model("resnet18").state_dict(), weights := tmp_path / "w.safetensors")
+    settings = {"encoder": "resnet18", "weights": str(weights), "size": 16, "steps": 1}
+    method = fit(frame, root=tmp_path, target="y", **settings).method
+    assert len(method.trunk) == frozen
+    assert all(parameter.requires_grad for parameter in method.networks.parameters())
+    assert method.networks[0].heads[0].weight.abs().max() < 0.2 / 512**0.5
 
 
 def test_shift_is_padding_and_cropping_and_a_clips_frames_move_together():

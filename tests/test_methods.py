@@ -11,7 +11,6 @@ from scipy import stats
 from torch import nn
 
 from ucvme.methods.ssdpkl import ParticleEmbedding, gaussian_process
-from ucvme.methods.ucvme import blend
 
 T = torch.tensor
 
@@ -74,33 +73,13 @@ def test_ablations(name, consistent, random):
     assert (method(rows)["regression"] != terms["regression"]) == random
 
 
-def test_blending_moves_an_input_and_its_pseudo_label_alike():
-    torch.manual_seed(0)
-    inputs, slope = torch.randn(50, 3), torch.randn(2, 3, 1)
-    blended, outputs = blend(inputs, inputs @ slope, 0.5)
-    torch.testing.assert_close(outputs, blended @ slope)
-    share = ((blended - inputs) / (inputs.roll(1, 0) - inputs))[:, 0]
-    assert 0 < share.min() < 0.1 and 0.4 < share.max() < 0.5
-
-
-def test_ucvmes_teachers_give_the_pseudo_labels_and_follow_the_networks():
-    method, rows = build("ucvme", teacher_momentum=0.9, likelihood="gaussian"), batch()
-    for teacher, bias in zip(method.teachers, (2.0, 4.0), strict=True):
-        for head, value in zip(teacher.network.heads, (bias, 0.0), strict=True):
-            nn.init.zeros_(head.weight), nn.init.constant_(head.bias, value)
-    means = torch.stack([network(rows.views["strong"])[0] for network in method.networks])
-    expected = ((means - 3) ** 2 / 2).sum(0).mean()
-    torch.testing.assert_close(method(rows, rows)["unlabeled_regression"], expected)
-    method.after_step(100)
-    moved = 0.9 * 2 + 0.1 * method.networks[0].heads[0].bias
-    torch.testing.assert_close(method.teachers[0].network.heads[0].bias, moved)
-
-
 def test_a_strong_view_leaves_batchnorms_averages_alone():
-    method = build("ucvme", (3, 8, 8), encoder="small_cnn", teacher_momentum=0.9)
+    method = build("ucvme", (3, 8, 8), encoder="small_cnn")
     rows, norm = batch(4, (3, 8, 8)), method.networks[0].encoder.stages[0][1]
+    rows.views["weak"].zero_()  # so that only the strong view could move the mean
     method(rows, rows)
     assert not norm.running_mean.any()
+    rows.views["weak"].normal_()
     method(rows)
     assert norm.running_mean.any()
 

@@ -78,10 +78,6 @@ class Config:
     pseudo_labels: Literal["sampled", "fast"] = setting(
         "The mean of the draws, or one pass with dropout off.", "fast"
     )
-    teacher_momentum: float = setting(
-        "UCVME labels with moving averages of its networks; 0: with themselves.", 0.0, 0, 0.9999
-    )
-    mix: float = setting("Largest share of another unlabelled row in a student's view.", 0.0, 0, 1)
     consistency: bool = setting("Use the uncertainty-consistency terms.", True)
     shared_variance: bool = setting("As the authors' code; false is the paper's Eq. 3.", True)
     likelihood: Literal["gaussian", "laplace", "damped"] = setting("UCVME's regression loss.")

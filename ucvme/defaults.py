@@ -13,7 +13,6 @@ import torch
 from ucvme.config import Config
 from ucvme.datasets.source import Kind
 from ucvme.methods import method_class
-from ucvme.methods.ucvme import UCVME
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
 
 Settings = dict[str, Any]
@@ -39,11 +38,6 @@ COMMON: Settings = {
     "validations": 5,
     "folds": 0,
 }
-# Where much of the label cannot be read from a picture, networks memorise the noise, and strong
-# smoothing pays. On a task that they can nearly solve, the same smoothing costs accuracy.
-SMOOTHING: Settings = {"unlabeled_weight": 2.0, "teacher_momentum": 0.97, "mix": 0.5}
-MEMORISING_PASSES = 20  # over the labels; in a shorter run, smoothing leaves them underfitted
-NOISY = 0.4  # the least share of the labels' variance that the probe leaves unexplained
 
 
 def _clip(value: float, low: int, high: int) -> int:
@@ -97,18 +91,6 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
     if encoder == "r2plus1d_18":
         settings |= {"size": 112, "frames": 32, "frame_step": 2, "lr": 1e-4}
     return settings
-
-
-def open_smoothing(
-    requested: Mapping[str, Any], config: Config, kind: Kind, labels: int
-) -> Settings:
-    """What a noisy task would change. An encoder from scratch outruns an averaged teacher."""
-    fine_tunes = config.pretrained and config.encoder not in (*FROM_SCRATCH, CUSTOM)
-    memorises = config.steps * config.batch >= MEMORISING_PASSES * labels
-    is_ucvme = issubclass(method_class(config.method), UCVME)
-    if not (kind == "image" and fine_tunes and config.frozen_stages and memorises and is_ucvme):
-        return {}
-    return {name: value for name, value in SMOOTHING.items() if name not in requested}
 
 
 def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device) -> Config:

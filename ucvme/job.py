@@ -12,10 +12,10 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ucvme import defaults, parallel
+from ucvme import parallel
 from ucvme.config import Config
 from ucvme.datasets.batches import Batches, TargetScaling
-from ucvme.datasets.probe import probe
+from ucvme.datasets.probe import harmless_augmentations
 from ucvme.datasets.samples import Samples
 from ucvme.datasets.source import Source
 from ucvme.datasets.splits import Split, check_given_split, find_units, plan_splits
@@ -77,25 +77,16 @@ class Job:
             n: getattr(self.config, n) for n in ("augment", "strong_augment") if n not in requested
         }
         candidates = {name: s for strengths in vetted.values() for name, s in strengths.items()}
-        smoothing = defaults.open_smoothing(
-            requested, self.config, self.samples.kind, len(self.split.labeled)
-        )
-        if self.samples.kind == "table" or not (candidates or smoothing):
+        if self.samples.kind == "table" or not candidates:
             return
         stages, pool = deepcopy(self.backbone.parts)
         encoder = place(nn.Sequential(*stages, pool), self.device).eval()
         rows = self.split.labeled[np.unique(self.units[self.split.labeled], return_index=True)[1]]
         encode = autocast(self.device, self.config.precision)(encoder.forward)
-        findings = probe(candidates, self._batches(self.split), rows, encode)
-        passed, unexplained = parallel.gather(findings)[0]
-        if candidates:
-            names = listing(sorted(passed)) or "none"
-            log.info("Augmentations that the labels show harmless: %s.", names)
-        if smoothing and unexplained is not None and unexplained >= defaults.NOISY:
-            log.info(
-                "A probe leaves %.0f%% of the variance, so smoothing is on.", 100 * unexplained
-            )
-            self._use(replace(self.config, **smoothing))
+        passed = harmless_augmentations(candidates, self._batches(self.split), rows, encode)
+        passed = parallel.gather(passed)[0]
+        names = listing(sorted(passed)) or "none"
+        log.info("Augmentations that the labels show harmless: %s.", names)
         kept: Any = {n: {a: s for a, s in old.items() if a in passed} for n, old in vetted.items()}
         self._use(replace(self.config, **kept))
 

@@ -20,8 +20,6 @@ dropout: 0.05
 dropout_stages: 3
 draws: 5
 pseudo_labels: sampled
-teacher_momentum: 0
-mix: 0
 likelihood: gaussian
 unlabeled_weight: 10
 ramp: 0

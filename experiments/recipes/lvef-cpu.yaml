@@ -16,8 +16,6 @@ small_heads: false
 dropout: 0.05
 dropout_stages: 1
 pseudo_labels: fast
-teacher_momentum: 0
-mix: 0
 likelihood: gaussian
 unlabeled_weight: 1
 ramp: 0.4

@@ -1,4 +1,4 @@
-"""How noisy is the label, and which augmentations leave it alone? The labelled rows decide.
+"""Which augmentations leave the label alone? The labelled rows decide.
 
 A kernel ridge model is fitted to clean inputs, and again to inputs augmented more strongly than
 training would. An augmentation passes if the label stays about as predictable. Where the probe
@@ -6,7 +6,6 @@ cannot predict the label at all, nothing is shown harmless, and nothing passes.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,11 +17,6 @@ from ucvme.datasets.batches import Batches, in_fast_layout
 
 PROBE_ROWS, EXAGGERATION = 384, 1.5
 MIN_SKILL, KEPT_SKILL, ERROR_GROWTH, ERROR_SLACK = 0.05, 0.5, 1.25, 0.01
-
-
-class Findings(NamedTuple):
-    harmless: set[str]
-    unexplained: float | None  # share of the easiest target's variance; None if nothing is known
 
 
 def _descriptions(x: Tensor, encode: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -49,12 +43,12 @@ def _unexplained(features: Tensor, labels: Tensor) -> float:
 
 
 @torch.no_grad()
-def probe(
+def harmless_augmentations(
     candidates: Mapping[str, float],
     batches: Batches,
     rows: np.ndarray,
     encode: Callable[[Tensor], Tensor],
-) -> Findings:
+) -> set[str]:
     """`rows` are labelled training rows, no two of one group. Every target must agree."""
     trials: dict[str, dict[str, float]] = {"clean": {}} | {
         name: {name: strength if name == "flip" else min(EXAGGERATION * strength, 1)}
@@ -68,7 +62,7 @@ def probe(
             described[name].append(_descriptions(augment(batch.views["weak"], strengths), encode))
     labels, known = (torch.cat(part).cpu() for part in zip(*answers, strict=True))
     if known.sum(0).min() < 20:
-        return Findings(set(), None)
+        return set()
 
     def errors(name: str) -> np.ndarray:
         kinds = [torch.cat(part).cpu() for part in zip(*described[name], strict=True)]
@@ -77,6 +71,6 @@ def probe(
 
     clean = errors("clean")
     if (clean > 1 - MIN_SKILL).any():
-        return Findings(set(), None)
+        return set()
     allowed = np.minimum(ERROR_GROWTH * clean + ERROR_SLACK, 1 - KEPT_SKILL * (1 - clean))
-    return Findings({name for name in candidates if (errors(name) <= allowed).all()}, clean.min())
+    return {name for name in candidates if (errors(name) <= allowed).all()}

@@ -186,7 +186,6 @@ def load(
     with torch.random.fork_rng(devices=[]):
         backbone = Backbone(config, record.inputs.shape, encoder, load_pretrained=False)
         method = method_class(config.method)(backbone, config, record.task)
-    method.drop_training_state()
     weights, _ = load_tensors(folder / WEIGHTS, "Restore it from a copy.")
     try:
         method.load_state_dict(weights)

@@ -91,9 +91,6 @@ class Method(nn.Module):
     def finish(self, labeled: Iterable[Batch], unlabeled: Iterable[Batch]) -> None:
         """Called once, on the best checkpoint, for a stage that does not go by steps."""
 
-    def drop_training_state(self) -> None:
-        """Called last. What goes here is left out of the saved model."""
-
     def through_trunk(self, batch: Batch) -> Batch:
         return replace(batch, views={name: self.trunk(x) for name, x in batch.views.items()})
 

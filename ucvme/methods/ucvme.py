@@ -7,18 +7,10 @@ from torch import Tensor, nn
 
 from ucvme.config import Config
 from ucvme.losses import UCVMELoss
-from ucvme.methods.averages import Teacher
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import FixedDropout
 from ucvme.models.networks import BayesianRegressor, statistics_held
-
-
-def blend(inputs: Tensor, outputs: Tensor, most: float) -> tuple[Tensor, Tensor]:
-    """Move each of [B, ...] inputs towards its neighbour, and its [heads, B, D] outputs as far."""
-    share = most * torch.rand(len(inputs), 1, device=inputs.device)
-    per_input = share.view(-1, *[1] * (inputs.ndim - 1)).to(inputs.dtype)
-    return inputs.lerp(inputs.roll(1, 0), per_input), outputs.lerp(outputs.roll(1, 1), share)
 
 
 class UCVME(Method):
@@ -37,8 +29,6 @@ class UCVME(Method):
             likelihood=config.likelihood,
         )
         self.unlabeled_views = ("weak", "strong") if config.strong_augment else ("weak",)
-        averaged = self.networks if config.teacher_momentum and config.unlabeled_weight else []
-        self.teachers: Any = nn.ModuleList(Teacher(n, config.teacher_momentum) for n in averaged)
 
     def _both(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_var = torch.stack([network(x, self.drop) for network in self.networks], dim=1)
@@ -57,30 +47,17 @@ class UCVME(Method):
         return torch.stack([network.suffix(h, self.drop) for _ in range(self.config.draws)]).mean(0)
 
     def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
-        weak, mix = batch.views["weak"], self.config.mix
-        labelers = [teacher.network for teacher in self.teachers] or self.networks
+        weak, strong = batch.views["weak"], batch.views.get("strong")
         # Nothing before the first dropout is random, so on one view all passes share it.
-        shares_prefix = not (self.teachers or mix or "strong" in batch.views)
-        with torch.set_grad_enabled(shares_prefix):
-            prefixes = [network.encoder.prefix(weak) for network in labelers]
-        pairs = zip(labelers, prefixes, strict=True)
-        pseudo = torch.stack([self._pseudo_label(network, h) for network, h in pairs]).mean(0)
-        if shares_prefix:
-            outputs = [n.suffix(h, self.drop) for n, h in zip(labelers, prefixes, strict=True)]
-            mean, log_var = torch.stack(outputs, dim=1)
+        with torch.set_grad_enabled(strong is None):
+            started = [(network, network.encoder.prefix(weak)) for network in self.networks]
+        pseudo_mean, pseudo_log_var = torch.stack([self._pseudo_label(*s) for s in started]).mean(0)
+        if strong is None:
+            mean, log_var = torch.stack([net.suffix(h, self.drop) for net, h in started], dim=1)
         else:
-            view = batch.views.get("strong", weak)
-            view, pseudo = blend(view, pseudo, mix) if mix else (view, pseudo)
             with statistics_held(self.networks):
-                mean, log_var = self._both(view)
-        return self.loss.unlabeled_terms((mean, log_var), (pseudo[0], pseudo[1]))
-
-    def after_step(self, step: int) -> None:
-        for teacher, network in zip(self.teachers, self.networks, strict=False):
-            teacher.follow(network, step)
-
-    def drop_training_state(self) -> None:
-        self.teachers = nn.ModuleList()
+                mean, log_var = self._both(strong)
+        return self.loss.unlabeled_terms((mean, log_var), (pseudo_mean, pseudo_log_var))
 
     def _combine(self, outputs: list[Tensor], unsampled: Tensor | float = 0.0) -> Prediction:
         means, log_vars = torch.stack(outputs, dim=1)

@@ -149,5 +149,4 @@ class Trainer:
             with self._scoring():
                 self.method.finish(self._plain(split.labeled), self._plain(split.unlabeled))
         self.stepper.optimizer.zero_grad()
-        self.method.drop_training_state()
         return self.progress
