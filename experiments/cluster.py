@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import submitit
@@ -12,7 +13,7 @@ import yaml
 from experiments.cells import Cell, Outcome, attempt
 from ucvme.errors import UserError, first_line
 
-SLURM = {"timeout_min": 240, "gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 32}
+SLURM = {"name": "ucvme", "timeout_min": 240, "gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 32}
 SLURM_JOBS, REQUEUES, LOCAL_MINUTES = 16, 20, 30 * 24 * 60
 
 
@@ -31,26 +32,34 @@ def _local_shares(cells: list[Cell], jobs: int) -> list[list[Cell]]:
     return [cells[start::jobs] for start in range(min(jobs, len(cells)))]
 
 
+def _executor(cluster: str, logs: Path, jobs: int | None, options: dict[str, Any]) -> Any:
+    if cluster == "slurm":
+        slurm = submitit.AutoExecutor(logs, "slurm", slurm_max_num_timeout=REQUEUES)
+        slurm.update_parameters(**SLURM | {"slurm_array_parallelism": jobs or SLURM_JOBS} | options)
+        return slurm
+    # Each job sees the GPUs that this process sees; left alone, submitit would hide them all.
+    gpus, local = torch.cuda.device_count(), submitit.LocalExecutor(logs)
+    visible = [int(n) for n in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[:gpus] if n]
+    parameters = {
+        "timeout_min": LOCAL_MINUTES,
+        "gpus_per_node": gpus,
+        "visible_gpus": visible or (),
+    }
+    local.update_parameters(**parameters | options)
+    return local
+
+
 def on_cluster(
     cells: list[Cell], cluster: str, jobs: int | None, options: list[str]
 ) -> Iterator[tuple[Cell, Outcome]]:
     """`options` are submitit's parameters, each as KEY=VALUE."""
-    threads, gpus = None, torch.cuda.device_count()
-    parameters: dict[str, Any]
-    if cluster == "slurm":
-        shares = [[cell] for cell in cells]
-        parameters = SLURM | {"slurm_array_parallelism": jobs or SLURM_JOBS}
-    else:
-        shares = _local_shares(cells, jobs or gpus or 1)
+    shares, threads, logs = [[cell] for cell in cells], None, cells[0].runs / "submitit"
+    if cluster == "local":
+        shares = _local_shares(cells, jobs or torch.cuda.device_count() or 1)
         threads = max(torch.get_num_threads() // len(shares), 1)
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        parameters = {"timeout_min": LOCAL_MINUTES, "gpus_per_node": gpus}
-        parameters["local_visible_gpus"] = visible[:gpus] if visible[0] else range(gpus)
-    parameters |= {key: yaml.safe_load(v) for key, _, v in (o.partition("=") for o in options)}
-    logs = cells[0].runs / "submitit"
+    parsed = {key: yaml.safe_load(text) for key, _, text in (o.partition("=") for o in options)}
     try:
-        executor = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=REQUEUES)
-        executor.update_parameters(name="ucvme", **parameters)
+        executor = _executor(cluster, logs, jobs, parsed)
         submitted = executor.map_array(Share(), shares, [threads] * len(shares))
     except (RuntimeError, NameError, ValueError, AssertionError) as error:
         raise UserError(f"Could not submit the grid: {first_line(error)}") from None

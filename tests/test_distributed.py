@@ -30,7 +30,7 @@ def test_two_processes_agree_share_validation_write_once_and_resume(tables, tmp_
     assert first["weights"] == second["weights"] and len(first["weights"]) == len(METHODS)
     assert first["steps"] == second["steps"] == [0, 1, 2, 3] * len(METHODS)
     assert first["writes"] > 0 == second["writes"]
-    held_out = pd.read_csv(tmp_path / "ucvme/validation.csv").row - 1
+    held_out = pd.read_csv(tmp_path / "ucvme/validation.csv").row - 2  # the header is row 1
     assert first["validated"][0] + second["validated"][0] == list(held_out)
 
 

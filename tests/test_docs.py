@@ -29,7 +29,8 @@ def readers_folder(tables, tmp_path, monkeypatch):
     shutil.copytree(tables["image"].parent, tmp_path / "new_images")
     rows = pd.read_csv(tables["image"]).rename(columns={"y": "age"})
     rows["path"] = "new_images/" + rows["path"]
-    rows["split"] = ["val"] * 20 + ["test"] * 5 + ["train"] * 35
+    rows["split"] = ["train"] * 8 + ["test"] * 2 + ["val"] * 40 + ["train"] * 10
+    rows.loc[:49, "age"] = range(50)
     rows.to_csv(tmp_path / "table.csv", index=False)
     rows[["path"]].to_csv(tmp_path / "new.csv", index=False)
     resolve = defaults.resolve
