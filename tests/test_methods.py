@@ -73,13 +73,11 @@ def test_ablations(name, consistent, random):
     assert (method(rows)["regression"] != terms["regression"]) == random
 
 
-def test_a_strong_view_leaves_batchnorms_averages_alone():
+def test_with_a_strong_view_only_labelled_rows_move_batchnorms_averages():
     method = build("ucvme", (3, 8, 8), encoder="small_cnn")
     rows, norm = batch(4, (3, 8, 8)), method.networks[0].encoder.stages[0][1]
-    rows.views["weak"].zero_()  # so that only the strong view could move the mean
     method(rows, rows)
     assert not norm.running_mean.any()
-    rows.views["weak"].normal_()
     method(rows)
     assert norm.running_mean.any()
 

@@ -1,5 +1,6 @@
 """UCVME (Dai, Li and Cheng, 2023) and its ablations."""
 
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import torch
@@ -48,16 +49,16 @@ class UCVME(Method):
 
     def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
         weak, strong = batch.views["weak"], batch.views.get("strong")
-        # Nothing before the first dropout is random, so on one view all passes share it.
-        with torch.set_grad_enabled(strong is None):
-            started = [(network, network.encoder.prefix(weak)) for network in self.networks]
-        pseudo_mean, pseudo_log_var = torch.stack([self._pseudo_label(*s) for s in started]).mean(0)
-        if strong is None:
+        # The paper's single view updates BatchNorm's averages, as its authors' code does.
+        with nullcontext() if strong is None else statistics_held(self.networks):
+            # Nothing before the first dropout is random, so on one view all passes share it.
+            with torch.set_grad_enabled(strong is None):
+                started = [(network, network.encoder.prefix(weak)) for network in self.networks]
+            pseudo = torch.stack([self._pseudo_label(*pair) for pair in started]).mean(0)
+            if strong is not None:
+                started = [(network, network.encoder.prefix(strong)) for network in self.networks]
             mean, log_var = torch.stack([net.suffix(h, self.drop) for net, h in started], dim=1)
-        else:
-            with statistics_held(self.networks):
-                mean, log_var = self._both(strong)
-        return self.loss.unlabeled_terms((mean, log_var), (pseudo_mean, pseudo_log_var))
+        return self.loss.unlabeled_terms((mean, log_var), (pseudo[0], pseudo[1]))
 
     def _combine(self, outputs: list[Tensor], unsampled: Tensor | float = 0.0) -> Prediction:
         means, log_vars = torch.stack(outputs, dim=1)

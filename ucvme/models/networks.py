@@ -12,7 +12,8 @@ from ucvme.models.encoder import Encoder
 
 @contextmanager
 def statistics_held(module: nn.Module) -> Iterator[None]:
-    """BatchNorm's running averages ignore these batches, which are unlike any to be predicted."""
+    """BatchNorm's running averages ignore these batches. Unlabelled rows' features vary less than
+    memorised ones', and averages taken from them would spread the predictions too wide."""
     norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
     momenta = [norm.momentum for norm in norms]
     for norm in norms:
