@@ -145,8 +145,9 @@ class Trainer:
                 self.progress.best_step = self.config.steps
             else:
                 self.method.load_state_dict(self.best)
-            split = self.batches.split
+            split, started = self.batches.split, time.perf_counter()
             with self._scoring():
                 self.method.finish(self._plain(split.labeled), self._plain(split.unlabeled))
+        self.progress.seconds += time.perf_counter() - started
         self.stepper.optimizer.zero_grad()
         return self.progress
