@@ -58,7 +58,6 @@ def _for_tables(labels: int) -> Settings:
         "unlabeled_batch": 64,
         "lr": 5e-3,
         "head_lr": 5e-3,
-        "unlabeled_weight": 1.0,
         "dropout": 0.1,
         "dropout_stages": 2,
         "augment": {},

@@ -25,12 +25,12 @@ age-cpu: &cpu
   rndb: {dropout: 0}
   mean_teacher: {dropout: 0, unlabeled_weight: 1}
   # With 32 a step, no unlabelled face would come twice, and there would be nothing to ensemble.
-  temporal_ensembling: {dropout: 0, unlabeled_weight: 1, unlabeled_batch: 96}
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 0.3, unlabeled_batch: 96}
   pseudo_label: {dropout: 0, unlabeled_weight: 0.3}
   coreg: {dropout: 0, unlabeled_weight: 1}
-  tnnr: {dropout: 0, unlabeled_weight: 0.1}
-  ssdpkl: {dropout: 0, unlabeled_weight: 1}
+  tnnr: {dropout: 0, unlabeled_weight: 0.3}
+  ssdpkl: {dropout: 0, unlabeled_weight: 3}
   rankup: {dropout: 0, unlabeled_weight: 1, ramp: 0, strong_augment: *strong}
 lvef-cpu:
   <<: *cpu
-  temporal_ensembling: {dropout: 0, unlabeled_weight: 1}
+  temporal_ensembling: {dropout: 0, unlabeled_weight: 0.3}
