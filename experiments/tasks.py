@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from ucvme.datasets.echonet import echonet_table
 from ucvme.datasets.images import digest
@@ -74,8 +75,9 @@ def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any
 
 def phantom_folder() -> Path:
     folder = cache_folder() / PHANTOM
-    if not (folder / "FileList.csv").exists():
-        write_phantoms(folder, *PHANTOM_SPLITS)
+    with FileLock(folder.with_suffix(".lock")):  # two grids may start at once
+        if not (folder / "FileList.csv").exists():
+            write_phantoms(folder, *PHANTOM_SPLITS)
     return folder
 
 

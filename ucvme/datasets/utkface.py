@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 
 from ucvme.datasets.tables import read_table
 from ucvme.errors import UserError, first_line
@@ -108,4 +109,7 @@ def utkface_table(data: Path, labels: int) -> tuple[pd.DataFrame, Path]:
     # The list's own age column is the age less 21. The true one leads the file's name.
     age = names[known].str.split("_").str[0].astype(float)
     table = pd.DataFrame({"image": names, "age": age, "split": split})
-    return table, images if images.is_dir() else unpack(images, set(names))
+    if images.is_dir():
+        return table, images
+    with FileLock(cache_folder() / "UTKFace.lock"):  # two grids may start at once
+        return table, unpack(images, set(names))
