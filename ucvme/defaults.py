@@ -85,6 +85,8 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
             # ImageNet's last stages ignore size and position, which motion consists of.
             settings |= {"depth": 2, "lr": 1e-3, "head_lr": 3e-3, "small_heads": False}
             settings["steps"] = _clip(labels, 300, 4000)
+    if kind == "video":  # motion is learned slowly, and early pseudo-labels hold it back
+        settings |= {"unlabeled_weight": 0.1, "strong_augment": {}}
     if encoder == CUSTOM:
         settings |= {"lr": 1e-3, "precision": "float32"}
     if encoder == "r2plus1d_18":
