@@ -1,8 +1,5 @@
 """What a user waits for at each interface: the commands, the Python calls and the estimator."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from argparse import Namespace
@@ -15,7 +12,7 @@ import pandas as pd
 
 from experiments.benchmarks import generated
 from experiments.benchmarks.parts import median_seconds
-from experiments.benchmarks.ratios import Rows
+from experiments.benchmarks.ratios import Rows, run_python
 from ucvme.estimator import UCVMERegressor
 from ucvme.fitting import fit
 from ucvme.inference.export import export_onnx
@@ -44,13 +41,8 @@ def _inputs(scales: tuple[float, ...]) -> Iterator[tuple[str, Path, Path, dict[s
 
 def _command(*arguments: object, status: int = 0) -> tuple[float, float]:
     """Seconds, and peak memory in GiB."""
-    started, command = time.perf_counter(), [sys.executable, "-m", "ucvme", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-        printed = process.stdout and process.stdout.read()
-        _, result, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(result) != status:
-        raise RuntimeError(printed)
-    return time.perf_counter() - started, usage.ru_maxrss / 2**20
+    started, (_, peak) = time.perf_counter(), run_python("-m", "ucvme", *arguments, status=status)
+    return time.perf_counter() - started, peak
 
 
 def start_up(args: Namespace) -> Rows:

@@ -20,17 +20,32 @@ from ucvme.training.machine import choose_device, has_bf16
 
 Rows = Iterator[dict[str, Any]]
 STEP = [str(Path(__file__).with_name("step.py"))]
+# A child starts with its parent's peak memory on record, so a small process stands between.
+LAUNCHER = """import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)"""
 WORK = {
     "cpu": [("resnet50", 200, 32), ("r2plus1d_18", 112, 2), ("resnet18", 64, 32)],
     "cuda": [("resnet50", 200, 32), ("r2plus1d_18", 112, 10)],
 }
 
 
+def run_python(*arguments: object, status: int = 0) -> tuple[str, float]:
+    """What it printed, and its peak memory in GiB."""
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode != status:
+        raise RuntimeError(result.stderr)
+    printed, _, kibibytes = result.stdout.rstrip().rpartition("\n")
+    return printed, int(kibibytes) / 2**20
+
+
 def _alternating(commands: dict[Any, list[str]], rounds: int) -> dict[Any, dict[str, float]]:
     results: dict[Any, list[dict[str, float]]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
-            results[name].append(json.loads(subprocess.check_output([sys.executable, *command])))
+            results[name].append(json.loads(run_python(*command)[0]))
     return {
         name: {key: statistics.median(run[key] for run in runs) for key in runs[0]}
         for name, runs in results.items()

@@ -104,6 +104,8 @@ def beyond_the_paper(results: Results, labels: int) -> pd.DataFrame:
         gap = "" if method == "ucvme" else _gap(runs, results.runs(scale, "ucvme", "", labels))
         row = {"Scale": scale, "Method": method, "Seeds": str(len(runs))}
         row |= {"Validation MAE": _spread(runs["val.mae"]), "Test MAE": _spread(runs["test.mae"])}
+        if "test_without_twins.mae" in runs and runs["test_without_twins.mae"].notna().any():
+            row["Without twins"] = _spread(runs["test_without_twins.mae"])
         row |= {"Less UCVME's (95% interval)": gap, "NLL": _spread(runs["test.nll"], 3)}
         row["90% coverage"] = f"{runs['test.coverage'].mean():.1%}"
         row["Training, s"] = f"{runs['seconds'].mean():.0f}"
@@ -126,17 +128,15 @@ def clinical(results: Results) -> pd.DataFrame:
     return _by_cell(results.ours, columns)
 
 
-def recipes(results: Results) -> pd.DataFrame:
-    """The age runs on recipes of our own, which are no reproduction."""
+def validation(results: Results) -> pd.DataFrame:
+    """Runs by their validation scores, on which every choice is made."""
     columns = {
-        "Validation MAE": ("val.mae", 3),
-        "Test MAE": ("test.mae", 3),
-        "Test R²": ("test.r2", 3),
-        "Test MAE without twins": ("test_without_twins.mae", 3),
-        "90% coverage": ("test.coverage", 3),
+        "MAE": ("val.mae", 3),
+        "R²": ("val.r2", 3),
+        "NLL": ("val.nll", 3),
         "Training, s": ("seconds", 0),
     }
-    return _by_cell(results.ours[~results.ours["scale"].isin(SCALES)], columns)
+    return _by_cell(results.ours, columns)
 
 
 def _by_cell(ours: pd.DataFrame, columns: dict[str, tuple[str, int]]) -> pd.DataFrame:

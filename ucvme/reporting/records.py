@@ -19,9 +19,11 @@ class Results:
     published: pd.DataFrame
 
     @classmethod
-    def read(cls, experiments: Path, task: str, synthetic: bool = False) -> "Results":
+    def read(
+        cls, experiments: Path, task: str, synthetic: bool = False, folder: str = "results"
+    ) -> "Results":
         """Synthetic runs come with no published figure, so no table can set them side by side."""
-        paths = sorted((experiments / "results").glob("*.json"))
+        paths = sorted((experiments / folder).glob("*.json"))
         ours = pd.json_normalize([json.loads(path.read_text()) for path in paths])
         ours = ours.reindex(columns=ours.columns.union(COLUMNS))
         published = pd.read_csv(experiments / "published/errors.csv").fillna({"variant": ""})
