@@ -66,5 +66,9 @@ def pseudo_label_quality(results: Results) -> Figure:
             axes.plot(bins["variance"], bins["mse"], "o-", color=colors[name], label=name)
             title = f"Ours, {scale} scale, 1 seed: step {bins['step']} of {run['config.steps']:.0f}"
         tidy(axes, title, "Mean predicted aleatoric variance, years²", "Pseudo-label MSE, years²")
-        axes.legend(frameon=False) if axes.lines else _say_not_run(axes)
+        if axes.lines:
+            axes.set_xscale("log")  # without consistency, a few variances are enormous
+            axes.legend(frameon=False, loc="upper left")
+        else:
+            _say_not_run(axes)
     return figure
