@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from ucvme.reporting.plots import BLUE, GREY, ORANGE, tidy
 from ucvme.reporting.records import SCALES, Results
@@ -68,6 +69,9 @@ def pseudo_label_quality(results: Results) -> Figure:
         tidy(axes, title, "Mean predicted aleatoric variance, years²", "Pseudo-label MSE, years²")
         if axes.lines:
             axes.set_xscale("log")  # without consistency, a few variances are enormous
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.minorticks_off()
             axes.legend(frameon=False, loc="upper left")
         else:
             _say_not_run(axes)
