@@ -58,7 +58,7 @@ def pseudo_label_quality(results: Results) -> Figure:
     """Figure 5, at the largest scale that has its data."""
     runs = results.ours.dropna(subset="pseudo_labels").query("variant == ''")
     scale = next((name for name in SCALES if (runs["scale"] == name).any()), "paper")
-    figure = Figure((9, 4), layout="constrained")
+    figure = Figure((11, 4), layout="constrained")
     colors = {"baseline": ORANGE, "baseline+consistency": BLUE}
     for moment, axes in enumerate(figure.subplots(1, 2, sharey=True)):
         title = f"Ours, {scale} scale"
