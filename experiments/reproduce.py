@@ -6,8 +6,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from experiments.cells import HERE, Cell, attempt
 from experiments.cluster import on_cluster
 from experiments.estimate import estimate_seconds
@@ -15,6 +13,7 @@ from experiments.tasks import PHANTOM, PHANTOM_LABELS, PHANTOM_SPLITS, TASKS
 from ucvme.cli import run_for_user
 from ucvme.errors import UserError, listing
 from ucvme.methods import METHODS
+from ucvme.reporting.records import CELL, SCALES, read_published
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -41,11 +40,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
 
 def _whole_grid(task: str) -> list[tuple[str, str, int]]:
     """Each method, variant and label count of the paper's tables, then our further methods."""
-    published, headline = (
-        pd.read_csv(HERE / "published/errors.csv").fillna(""),
-        TASKS[task].labels[0],
-    )
-    own = published[published["task"] == task][["method", "variant", "labels"]]
+    headline, own = TASKS[task].labels[0], read_published(HERE, task)[CELL]
     entries = [("ucvme", "", headline), *own.itertuples(index=False, name=None)]
     entries += [(method, "", headline) for method in METHODS]
     return sorted(dict.fromkeys(entries), key=lambda entry: entry[2] != headline)
@@ -57,7 +52,7 @@ def _entries(args: argparse.Namespace) -> list[tuple[str, str, int]]:
     if args.methods:
         methods = [name.partition(":") for name in args.methods]
         return [(m, variant, n) for n in args.labels or counts for m, _, variant in methods]
-    if args.scale not in ("paper", "cpu"):  # these are one recipe, not a comparison of methods
+    if args.scale not in SCALES:  # these are one recipe, not a comparison of methods
         return [("ucvme", "", n) for n in args.labels or counts[:1]]
     grid = _whole_grid(args.task)
     if args.labels:

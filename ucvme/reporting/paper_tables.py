@@ -100,7 +100,7 @@ def beyond_the_paper(results: Results, labels: int) -> pd.DataFrame:
     """For each method: NLL, coverage, seconds, and its test MAE less UCVME's."""
     ours = results.ours.query("variant == '' and labels == @labels and scale in @SCALES")
     rows = []
-    for (scale, method), runs in ours.sort_values("test.mae").groupby(["scale", "method"]):
+    for (scale, method), runs in ours.groupby(["scale", "method"]):
         gap = "" if method == "ucvme" else _gap(runs, results.runs(scale, "ucvme", "", labels))
         row = {"Scale": scale, "Method": method, "Seeds": str(len(runs))}
         row |= {"Validation MAE": _spread(runs["val.mae"]), "Test MAE": _spread(runs["test.mae"])}

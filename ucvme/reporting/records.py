@@ -11,6 +11,11 @@ SCALES = ("paper", "cpu")  # the recipes that compare methods
 COLUMNS = ["task", "scale", "synthetic", "seed", *CELL, "test.mae", "test.r2", "pseudo_labels"]
 
 
+def read_published(experiments: Path, task: str) -> pd.DataFrame:
+    published = pd.read_csv(experiments / "published/errors.csv").fillna({"variant": ""})
+    return published[published["task"] == task]
+
+
 @dataclass(frozen=True)
 class Results:
     """`ours` has one row a run, with nested keys as in "test.mae". `published` has one a cell."""
@@ -26,10 +31,10 @@ class Results:
         paths = sorted((experiments / folder).glob("*.json"))
         ours = pd.json_normalize([json.loads(path.read_text()) for path in paths])
         ours = ours.reindex(columns=ours.columns.union(COLUMNS))
-        published = pd.read_csv(experiments / "published/errors.csv").fillna({"variant": ""})
+        published = read_published(experiments, task)
         return cls(
             ours[(ours["task"] == task) & (ours["synthetic"] == synthetic)],
-            published[(published["task"] == task) & (not synthetic)],
+            published.head(0) if synthetic else published,
         )
 
     def runs(self, scale: str, method: str, variant: str, labels: int) -> pd.DataFrame:
