@@ -7,6 +7,7 @@ import subprocess
 import time
 import traceback
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class Cell:
         parts = (task, self.scale, self.method, self.variant, self.labels, self.seed)
         return "-".join(str(part) for part in parts if part != "").replace("/", "_")
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, Any]:
         return recipe(self.task, self.scale, self.method, self.variant) | {"seed": self.seed}
 

@@ -15,6 +15,7 @@ from ucvme.datasets.source import spread
 from ucvme.files import write_json
 from ucvme.inference.outputs import Outputs
 from ucvme.reporting.plots import binned_by
+from ucvme.training.loop import validation_steps
 
 MOMENTS = (5 / 30, 20 / 30)  # the paper's epochs, as shares of training
 ROWS, BINS = 3000, 10
@@ -25,8 +26,8 @@ class PseudoLabelWatch:
 
     def __init__(self, labels: pd.Series, config: Config, folder: Path) -> None:
         self.rows, self.folder = spread(np.flatnonzero(labels.isna()), ROWS), folder
-        periods = [max(round(share * config.validations), 1) for share in MOMENTS]
-        self.steps = {round(period * config.steps / config.validations) for period in periods}
+        steps = validation_steps(config)
+        self.steps = {steps[max(round(share * len(steps)), 1) - 1] for share in MOMENTS}
 
     def __call__(self, step: int, predict: Callable[[np.ndarray], Outputs]) -> None:
         if step not in self.steps:

@@ -11,6 +11,7 @@ from ucvme.errors import UserError
 
 AUGMENTATIONS = ("flip", "shift", "zoom", "rotate", "color", "erase", "noise")
 Precision = Literal["auto", "float32", "bf16"]
+Likelihood = Literal["gaussian", "laplace", "absolute", "damped"]
 Clips = int | Literal["all"]
 
 
@@ -44,6 +45,10 @@ class Config:
     size: int = setting("Side in pixels to which images and frames are resized.", low=8, high=2048)
     depth: int | None = setting("Leading stages of an image encoder to keep. Unset: all.", None, 1)
     frozen_stages: int = setting("Leading encoder stages that stay fixed and shared.", low=0)
+    adapter_rank: int = setting("Train adapters of this rank, not a transformer itself.", 0, 0, 256)
+    token_drop: float = setting(
+        "Share of a transformer's patches that training skips.", 0.0, 0, 0.9
+    )
     small_heads: bool = setting("Start the heads at a tenth of torch's usual weights.", False)
     dropout: float = setting("Dropout rate.", low=0, high=0.95)
     dropout_stages: int = setting("Last encoder stages that dropout precedes.", low=0)
@@ -80,7 +85,7 @@ class Config:
     )
     consistency: bool = setting("Use the uncertainty-consistency terms.", True)
     shared_variance: bool = setting("As the authors' code; false is the paper's Eq. 3.", True)
-    likelihood: Literal["gaussian", "laplace", "damped"] = setting("UCVME's regression loss.")
+    likelihood: Likelihood = setting("UCVME's regression loss.")
     momentum: float = setting("Momentum of an EMA teacher or a temporal ensemble.", 0.99, 0, 0.9999)
     confidence_threshold: float = setting("Gate of pseudo_label and rankup.", 0.35, 0, 1)
     align: bool = setting("rankup: add distribution alignment.", False)

@@ -47,7 +47,7 @@ def _clip(value: float, low: int, high: int) -> int:
 def _default_encoder(kind: Kind, device: torch.device) -> str:
     if kind == "video":
         return "r2plus1d_18" if device.type == "cuda" else "resnet18.tv_in1k"
-    return "vit_small_patch14_dinov2.lvd142m" if kind == "image" else "mlp"
+    return "vit_base_patch14_dinov2.lvd142m" if kind == "image" else "mlp"
 
 
 def _for_tables(labels: int) -> Settings:
@@ -79,6 +79,11 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
         settings |= {"size": 112, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
         settings |= {"batch": min(settings["batch"], 16), "unlabeled_batch": 8}
         settings["steps"] = _clip(0.4 * labels, 100, 4000)
+        if kind == "image":
+            settings |= {"adapter_rank": 8, "token_drop": 0.4, "frozen_stages": 1}
+            settings |= {"lr": 5e-4, "layer_decay": 1.0, "validations": 2}
+            settings |= {"likelihood": "absolute", "dropout_stages": 0, "strong_augment": {}}
+            settings["selection_rows"] = 200
     elif re.match(r"resnet\d", encoder):
         settings["frozen_stages"] = 1
         if kind == "video":

@@ -25,7 +25,9 @@ def _move(x: Tensor, flip: float, shift: float, zoom: float, rotate: float) -> T
     matrix = torch.cat([mirror * cos, -sin, offset[:, :1], mirror * sin, cos, offset[:, 1:]], 1)
     planes = x.flatten(1, -3)
     grid = F.affine_grid(matrix.view(-1, 2, 3), list(planes.shape), align_corners=False)
-    return F.grid_sample(planes, grid, align_corners=False).view(x.shape)
+    # Bilinear would blur every training picture, and sharp ones would then be mispredicted.
+    mode = "bicubic" if zoom or rotate else "bilinear"
+    return F.grid_sample(planes, grid, mode, align_corners=False).view(x.shape)
 
 
 def _recolor(x: Tensor, strength: float) -> Tensor:

@@ -25,7 +25,7 @@ from ucvme.inference.scores import all_scores
 from ucvme.methods import method_class
 from ucvme.methods.base import Method
 from ucvme.models.build import Backbone
-from ucvme.training.checkpoint import load_tensors
+from ucvme.training.checkpoint import load_snapshot, load_tensors
 from ucvme.training.machine import choose_device, place, reusing_memory
 
 Data: TypeAlias = str | Path | pd.DataFrame | Table
@@ -188,7 +188,7 @@ def load(
         method = method_class(config.method)(backbone, config, record.task)
     weights, _ = load_tensors(folder / WEIGHTS, "Restore it from a copy.")
     try:
-        method.load_state_dict(weights)
+        load_snapshot(method, weights)
     except RuntimeError as error:
         raise UserError(f"{folder}'s weights do not fit its encoder: {first_line(error)}") from None
     overrides = {"clips": clips, "predict_precision": precision}

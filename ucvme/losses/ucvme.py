@@ -1,11 +1,12 @@
 """The UCVME objective (Dai, Li and Cheng, AAAI 2023). Equation numbers are the paper's."""
 
 import math
-from typing import Literal
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
+from ucvme.config import Likelihood
 from ucvme.losses.likelihoods import add_variance, gaussian_nll, laplace_nll
 from ucvme.losses.weighting import masked_mean, only, per_entry, require_same_shape
 
@@ -29,11 +30,11 @@ class UCVMELoss(nn.Module):
         unlabeled_weight: float = 10.0,
         consistency: bool = True,
         shared_variance: bool = True,
-        likelihood: Literal["gaussian", "laplace", "damped"] = "gaussian",
+        likelihood: Likelihood = "gaussian",
     ) -> None:
         super().__init__()
-        if likelihood not in ("gaussian", "laplace", "damped"):
-            raise ValueError(f"likelihood must be gaussian, laplace or damped, not {likelihood!r}.")
+        if likelihood not in (known := get_args(Likelihood)):
+            raise ValueError(f"likelihood must be one of {', '.join(known)}, not {likelihood!r}.")
         self.unlabeled_weight = unlabeled_weight
         self.consistency = consistency
         self.shared_variance = shared_variance
@@ -47,6 +48,8 @@ class UCVMELoss(nn.Module):
         log_var = add_variance(self.log_variance(z), variance)
         if self.likelihood == "damped":
             return DAMPED_GAIN * (gaussian_nll(mean, log_var, target) - math.log(DAMPED_GAIN) / 2)
+        if self.likelihood == "absolute":  # as β-NLL (Seitzer et al., 2022): no row is discounted
+            return laplace_nll(mean, log_var, target) * (log_var.detach() / 2).exp()
         nll = laplace_nll if self.likelihood == "laplace" else gaussian_nll
         return nll(mean, log_var, target)
 

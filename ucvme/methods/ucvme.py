@@ -29,7 +29,8 @@ class UCVME(Method):
             shared_variance=config.shared_variance,
             likelihood=config.likelihood,
         )
-        self.unlabeled_views = ("weak", "strong") if config.strong_augment else ("weak",)
+        students_differ = config.strong_augment or config.token_drop
+        self.unlabeled_views = ("weak", "strong") if students_differ else ("weak",)
 
     def _both(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_var = torch.stack([network(x, self.drop) for network in self.networks], dim=1)

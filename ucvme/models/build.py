@@ -10,6 +10,7 @@ from torch import nn
 from ucvme.config import Config
 from ucvme.errors import UserError, first_line
 from ucvme.models import images, video
+from ucvme.models.adapters import tunable_copies
 from ucvme.models.encoder import Encoder, MeanPool, Trunk
 from ucvme.models.images import Parts
 
@@ -77,6 +78,10 @@ class Backbone:
             self.parts = _parts(config, shape, load_pretrained and config.pretrained)
         if config.frozen_stages > len(self.parts[0]):
             raise UserError(f"frozen_stages: {config.encoder} has {len(self.parts[0])} stages.")
+        if (config.adapter_rank or config.token_drop) and not isinstance(
+            self.parts[1], images.TokenPool
+        ):
+            raise UserError("adapter_rank and token_drop need a vision transformer on images.")
         self.width = _width(self.parts, shape)
 
     @cached_property
@@ -89,5 +94,11 @@ class Backbone:
         fresh = config.encoder in FROM_SCRATCH
         stages, pool = _parts(config, self.shape, False) if fresh else self.parts
         dropout_stages = min(config.dropout_stages, len(stages) - 1)  # never on the input itself
-        stages, pool = deepcopy((stages[config.frozen_stages :], pool))
+        stages, pool = stages[config.frozen_stages :], deepcopy(pool)
+        if isinstance(pool, images.TokenPool):
+            stages = tunable_copies(
+                stages, config.adapter_rank, config.token_drop, pool.prefix_tokens
+            )
+        else:
+            stages = deepcopy(stages)
         return Encoder(stages, pool, self.width, dropout_stages, config.checkpoint_activations)

@@ -26,10 +26,22 @@ class Progress:
     sums: dict[str, float] = field(default_factory=dict)  # of each term, since the last entry
 
 
+def _first_names(module: nn.Module) -> dict[str, str]:
+    """A tensor that several networks share has several names, and is saved under the first."""
+    seen: dict[int, str] = {}
+    state = module.state_dict(keep_vars=True)
+    return {name: seen.setdefault(id(x), name) for name, x in state.items()}
+
+
 def snapshot(module: nn.Module) -> Weights:
-    layout = torch.contiguous_format
-    state = module.state_dict().items()
-    return {name: x.to("cpu", copy=True, memory_format=layout) for name, x in state}
+    layout, state = torch.contiguous_format, module.state_dict()
+    names = dict.fromkeys(_first_names(module).values())
+    return {name: state[name].to("cpu", copy=True, memory_format=layout) for name in names}
+
+
+def load_snapshot(module: nn.Module, weights: Weights) -> None:
+    names = _first_names(module).items()
+    module.load_state_dict({n: weights[first] for n, first in names if first in weights} | weights)
 
 
 def save_tensors(path: Path, tensors: Weights, note: str = "") -> None:
@@ -79,7 +91,7 @@ class Checkpoints:
             return Progress(), None
         remedy = f"Restore it from a copy, or delete {self.latest} to train from the start."
         tensors, note = load_tensors(self.latest, remedy)
-        method.load_state_dict(_part(tensors, "method/"))
+        load_snapshot(method, _part(tensors, "method/"))
         parameters = (p for group in optimizer.param_groups for p in group["params"])
         for number, parameter in enumerate(parameters):
             for name, saved in _part(tensors, f"optimizer/{number}/").items():

@@ -11,16 +11,21 @@ import torch
 from tqdm import tqdm
 
 from ucvme import parallel
+from ucvme.config import Config
 from ucvme.datasets.batches import Batches
 from ucvme.errors import Interrupted, UserError
 from ucvme.methods.base import Batch, Method, Terms
 from ucvme.progress import progress_bar
-from ucvme.training.checkpoint import Checkpoints, Progress, Weights, snapshot
+from ucvme.training.checkpoint import Checkpoints, Progress, Weights, load_snapshot, snapshot
 from ucvme.training.machine import autocast, deferred_signals, reusing_memory, seed_torch
 from ucvme.training.step import Stepper
 
 GPU_SYNC_EVERY = 20  # steps between looks at the loss, each of which waits for the device
 log = logging.getLogger(__name__)
+
+
+def validation_steps(config: Config) -> list[int]:
+    return np.linspace(0, config.steps, config.validations + 1)[1:].round().astype(int).tolist()
 
 
 class Trainer:
@@ -106,7 +111,7 @@ class Trainer:
 
     def _steps(self, bar: tqdm, signals: list[int]) -> None:
         config, progress = self.config, self.progress
-        period_ends = set(np.linspace(0, config.steps, config.validations + 1).round()[1:])
+        period_ends = validation_steps(config)
         pending: list[Terms] = []
         saved = tick = time.perf_counter()
         for step in range(progress.step, config.steps):
@@ -144,7 +149,7 @@ class Trainer:
             if self.best is None:
                 self.progress.best_step = self.config.steps
             else:
-                self.method.load_state_dict(self.best)
+                load_snapshot(self.method, self.best)
             split, started = self.batches.split, time.perf_counter()
             with self._scoring():
                 self.method.finish(self._plain(split.labeled), self._plain(split.unlabeled))
