@@ -1,13 +1,17 @@
 """Low-rank adapters and dropped tokens."""
 
+from contextlib import nullcontext
+
+import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
-from helpers import FILES, batch, build, flags
-from safetensors.torch import load_file
+from helpers import CPU, FILES, batch, build, flags, save_image
+from safetensors.torch import load_file, save_file
 from torch import nn
 
-from ucvme import fit, load
+from ucvme import defaults, fit, load
 from ucvme.models.adapters import Adapted, DropTokens
 from ucvme.training.step import Stepper
 
@@ -47,7 +51,7 @@ def test_each_network_trains_its_own_adapters_on_shared_fixed_weights(precision)
     first, second = (dict(net.encoder.stages.named_parameters()) for net in method.networks)
     before = {name: weight.clone() for name, weight in first.items()}
     rows = batch(4, SHAPE)
-    Stepper(method, method.config, torch.device("cpu"))(50, rows, rows)
+    Stepper(method, method.config, CPU)(50, rows, rows)
     for name, weight in first.items():
         is_adapter = name.endswith((".down", ".up"))
         assert (weight is second[name]) == weight.equal(before[name]) == (not is_adapter)
@@ -66,3 +70,48 @@ def test_a_run_saves_shared_weights_once_and_loads_whole(method, tables, tmp_pat
 def test_other_encoders_are_refused(setting, tables, tmp_path, refusal):
     message = refusal("fit", tables["image"], "--out", tmp_path, *flags("image", **setting))
     assert "vision transformer" in message
+
+
+def test_rounding_the_fixed_layers_once_changes_no_trained_weight(tables, monkeypatch):
+    def trained():
+        settings = FILES | LIGHT | {"precision": "bf16"}
+        model = fit(tables["image"], target="y", steps=3, **settings)
+        assert all(weight.dtype == torch.float32 for weight in model.method.parameters())
+        return [weight for weight in model.method.parameters() if weight.requires_grad]
+
+    once = trained()
+    monkeypatch.setattr("ucvme.training.loop.fixed_layers_cast", lambda *_: nullcontext())
+    assert all(map(torch.equal, once, trained()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "requested", "adapted"),
+    [
+        ("image", {}, True),
+        ("image", {"adapter_rank": 0}, False),
+        ("image", {"encoder": "vit_relpos_small_patch16_224"}, False),
+        ("video", {"encoder": "vit_small_patch14_dinov2.lvd142m"}, False),
+    ],
+)
+def test_only_adapters_get_the_adapters_learning_rate(kind, requested, adapted):
+    config = defaults.resolve(requested, kind, 1000, CPU)
+    assert (config.adapter_rank > 0) == (config.token_drop > 0) == (config.lr > 1e-4) == adapted
+
+
+@pytest.mark.parametrize(("label", "token_drop"), [("colour", 0.4), ("place", 0.0)])
+def test_patches_are_dropped_only_if_no_part_holds_the_label(
+    label, token_drop, tmp_path, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"colour": rng.integers(60, 90, 400), "place": rng.integers(28, size=400)})
+    frame["path"] = [f"{number}.png" for number in frame.index]
+    for colour, place, path in frame.itertuples(index=False):
+        pixels = np.full((32, 32, 3), [colour, 70, 70], np.uint8)
+        pixels[14:18, place : place + 4] = 255
+        save_image(tmp_path / path, pixels)
+    frame["colour"] += rng.normal(0, 4, len(frame))
+    monkeypatch.setattr(defaults, "is_plain_transformer", lambda _: True)
+    save_file(timm.create_model("test_vit").state_dict(), weights := tmp_path / "w.safetensors")
+    settings = {"encoder": "test_vit", "weights": str(weights), "size": 32, "augment": {}}
+    model = fit(frame[["path", label]], root=tmp_path, target=label, steps=1, **settings)
+    assert model.record.config.token_drop == token_drop

@@ -135,6 +135,13 @@ def test_a_pretrained_resnets_first_stage_is_frozen_only_for_colour(bands, froze
     assert method.networks[0].heads[0].weight.abs().max() < 0.2 / 512**0.5
 
 
+def test_zoomed_and_turned_pictures_stay_about_as_sharp():
+    torch.manual_seed(0)
+    stripes = torch.sin(torch.arange(64) * torch.pi / 2 + 0.4).expand(100, 1, 64, 64)
+    middle = augment(stripes, {"zoom": 0.08, "rotate": 0.06})[..., 16:48, 16:48]
+    assert 0.94 < middle.std() / stripes.std() < 1.06
+
+
 def test_shift_is_padding_and_cropping_and_a_clips_frames_move_together():
     torch.manual_seed(0)
     picture = torch.randn(3, 20, 20)

@@ -61,6 +61,16 @@ def test_the_papers_equation_3_and_the_damped_loss():
     assert torch.allclose(damped.log_variance(z).exp(), 100 * torch.exp(0.05 * z))
 
 
+def test_the_absolute_loss_pulls_every_mean_alike_and_fits_the_laplace_variance():
+    errors = torch.tensor([0.5, -2.0, 3.0])
+    mean = errors.repeat(2, 1).requires_grad_()
+    # A Laplace distribution whose mean absolute error is b has the variance 2b².
+    z = (2 * (errors.abs() - 0.05) ** 2).log().repeat(2, 1).requires_grad_()
+    UCVMELoss(likelihood="absolute")((mean, z), torch.zeros(3)).backward()
+    torch.testing.assert_close(mean.grad, errors.sign().repeat(2, 1) * 2**0.5 / 3)
+    torch.testing.assert_close(z.grad, torch.zeros(2, 3))
+
+
 @pytest.mark.skipif(not PAGE, reason="needs a copy of the torchregress page")
 def test_the_torchregress_pages_examples_run_as_written():
     text = PAGE[0].read_text().replace("torchregress", "ucvme")

@@ -57,6 +57,18 @@ def test_the_gap_pairs_seeds_and_blocks(folder):
     assert list(table["Less UCVME's (95% interval)"]) == ["", "+0.50 (+0.50 to +0.50)"]
 
 
+def test_our_own_recipe_stands_apart_and_beside_its_control(folder):
+    for number in (0, 5):  # seed 0, and the same with another weight
+        record = json.loads((folder / f"results/{number}.json").read_text())
+        record |= {"scale": "best", "test_without_twins": record["test"]}
+        (folder / f"results/best-{number}.json").write_text(json.dumps(record))
+    results = Results.read(folder, "age")
+    table = paper_tables.own_recipes(results)
+    assert list(table["Test MAE"]) == ["6.00", "6.60"]
+    assert list(table.iloc[:, -1]) == ["", "+0.60 (+0.60 to +0.60)"]
+    assert set(paper_tables.beyond_the_paper(results, 1000)["Scale"]) == {"cpu"}
+
+
 def test_the_bootstrap_agrees_with_the_normal_interval():
     differences = np.random.default_rng(0).normal(0.3, 1, (1, 100))
     expected = differences.mean() + np.array([-1.96, 1.96]) * differences.std() / 10

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import same_weights, save_image
+from torch import nn
 
 from experiments.cells import HERE, Cell
 from experiments.pseudo_labels import PseudoLabelWatch
 from experiments.recipes import recipe, resolved
 from experiments.reproduce import main, parse_arguments, plan
-from ucvme import UserError
+from experiments.tasks import TASKS
+from ucvme import UserError, fit
 from ucvme.datasets import utkface
 from ucvme.datasets.phantom import write_phantoms
 from ucvme.inference.outputs import Outputs
@@ -140,6 +142,17 @@ def test_the_true_ages_of_unlabelled_faces_are_never_read(faces, tmp_path, monke
     (faces / "FileList.csv").write_text(listed)
     monkeypatch.setattr(utkface, "SPLIT_SHA256", hashlib.sha256(listed.encode()).hexdigest())
     assert listed.count("unknown") == 20 and same_weights(honest, run("blind"))
+
+
+def test_a_record_scores_each_network_alone(faces):
+    table, root = utkface.utkface_table(faces, 10)
+    model = fit(table, root=root, target="age", **recipe("age", "cpu", "ucvme", TINY))
+    recorded = TASKS["age"].test_scores(model, table, root)["test_one_network"]["mae"]
+    alone = []
+    for network in list(model.method.networks):
+        model.method.networks = nn.ModuleList([network])
+        alone.append(model.evaluate(table, root)["mae"])
+    assert alone[0] != alone[1] and recorded == pytest.approx(np.mean(alone), rel=1e-5)
 
 
 def test_figure_5_bins_the_pseudo_labels_errors_by_their_variance(tmp_path):

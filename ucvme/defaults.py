@@ -14,6 +14,7 @@ from ucvme.config import Config
 from ucvme.datasets.source import Kind
 from ucvme.methods import method_class
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
+from ucvme.models.images import is_plain_transformer
 
 Settings = dict[str, Any]
 MAX_CROSS_CONFORMAL_LABELS = 500
@@ -79,11 +80,6 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
         settings |= {"size": 112, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
         settings |= {"batch": min(settings["batch"], 16), "unlabeled_batch": 8}
         settings["steps"] = _clip(0.4 * labels, 100, 4000)
-        if kind == "image":
-            settings |= {"adapter_rank": 8, "token_drop": 0.4, "frozen_stages": 1}
-            settings |= {"lr": 5e-4, "layer_decay": 1.0, "validations": 2}
-            settings |= {"likelihood": "absolute", "dropout_stages": 0, "strong_augment": {}}
-            settings["selection_rows"] = 200
     elif re.match(r"resnet\d", encoder):
         settings["frozen_stages"] = 1
         if kind == "video":
@@ -99,12 +95,31 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
     return settings
 
 
+def _for_adapters(steps: int) -> Settings:
+    """A pretrained transformer on images. Its students' strong view is the dropped patches."""
+    return {
+        "adapter_rank": 8,
+        "token_drop": 0.4,
+        "frozen_stages": 1,
+        "lr": 5e-4,
+        "layer_decay": 1.0,
+        "dropout_stages": 0,
+        "strong_augment": {},
+        "likelihood": "absolute",
+        "validations": _clip(steps / 200, 2, 10),
+        "selection_rows": _clip(steps / 2, 200, 5000),
+    }
+
+
 def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device) -> Config:
     """The user's settings over the method's defaults over the data's."""
     method = method_class(requested.get("method", "ucvme"))
     encoder = requested.get("encoder") or _default_encoder(kind, device)
     pretrained = requested.get("pretrained", True)
     ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
+    wants_adapters = kind == "image" and pretrained and requested.get("adapter_rank") != 0
+    if wants_adapters and is_plain_transformer(encoder):
+        ours |= _for_adapters(requested.get("steps", ours["steps"]))
     settings: Settings = {**COMMON, "encoder": encoder, **ours, **method.defaults, **requested}
     settings |= method.preset
     if "lr" in requested and "head_lr" not in requested:

@@ -20,6 +20,7 @@ from ucvme.datasets.samples import Samples
 from ucvme.datasets.source import Source
 from ucvme.datasets.splits import Split, check_given_split, find_units, plan_splits
 from ucvme.datasets.video import VideoSource
+from ucvme.defaults import STRONG_AUGMENT
 from ucvme.errors import listing
 from ucvme.inference.calibration import Calibration
 from ucvme.inference.model import DEFAULT_COVERAGE, Model, own_deviation
@@ -77,6 +78,10 @@ class Job:
             n: getattr(self.config, n) for n in ("augment", "strong_augment") if n not in requested
         }
         candidates = {name: s for strengths in vetted.values() for name, s in strengths.items()}
+        # Dropping patches hides parts of a picture, so it stands or falls with erasing.
+        vets_token_drop = self.config.token_drop and "token_drop" not in requested
+        if vets_token_drop:
+            candidates["erase"] = STRONG_AUGMENT["erase"]
         if self.samples.kind == "table" or not candidates:
             return
         stages, pool = deepcopy(self.backbone.parts)
@@ -88,6 +93,8 @@ class Job:
         names = listing(sorted(passed)) or "none"
         log.info("Augmentations that the labels show harmless: %s.", names)
         kept: Any = {n: {a: s for a, s in old.items() if a in passed} for n, old in vetted.items()}
+        if vets_token_drop and "erase" not in passed:
+            kept["token_drop"] = 0.0
         self._use(replace(self.config, **kept))
 
     def record(self, requested: dict[str, Any], data_digest: str) -> RunRecord:

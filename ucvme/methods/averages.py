@@ -21,6 +21,7 @@ class Teacher(nn.Module):
         # A plain mean of the steps so far, at first, so that the untrained start is forgotten.
         update_ema_teacher_(self.network, student, momentum=min(self.momentum, 1 - 1 / step))
 
+    @torch.no_grad()
     def forward(self, x: Tensor) -> Tensor:
         return self.network(x)
 

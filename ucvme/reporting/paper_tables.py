@@ -10,6 +10,7 @@ from ucvme.reporting.records import CELL, SCALES, Results
 Cell = tuple[str, str, int]
 NOT_RUN, NOT_PUBLISHED = "not run", "none"
 ABLATIONS = ("baseline", "baseline+consistency", "baseline+ensembling", "ucvme")
+RECIPE = ["scale", "labels", "method", "variant"]
 PAPER_WEIGHT, RESAMPLES = 10, 10_000
 
 
@@ -113,6 +114,26 @@ def beyond_the_paper(results: Results, labels: int) -> pd.DataFrame:
     return pd.DataFrame(row for _, row in sorted(rows, key=lambda pair: pair[0]))
 
 
+def own_recipes(results: Results) -> pd.DataFrame:
+    """The tested runs that reproduce nothing, each variant against the recipe that it changes."""
+    ours = results.ours.query("scale not in @SCALES")
+    columns = {
+        "Validation MAE": ("val.mae", 2),
+        "Test MAE": ("test.mae", 2),
+        "Test R²": ("test.r2", 3),
+        "MAE without twins": ("test_without_twins.mae", 2),
+        "R² without twins": ("test_without_twins.r2", 3),
+        "MAE of one network": ("test_one_network.mae", 2),
+        "90% coverage": ("test.coverage", 3),
+        "Training, s": ("seconds", 0),
+    }
+    gaps = [
+        _gap(runs, results.runs(scale, method, "", labels)) if variant else ""
+        for (scale, labels, method, variant), runs in ours.groupby(RECIPE)
+    ]
+    return _by_cell(ours, columns).assign(**{"Less the recipe's (95% interval)": gaps})
+
+
 def clinical(results: Results) -> pd.DataFrame:
     """What a cardiologist asks for, and the scores on many clips and on one repeated frame."""
     columns = {
@@ -141,7 +162,7 @@ def validation(results: Results) -> pd.DataFrame:
 
 def _by_cell(ours: pd.DataFrame, columns: dict[str, tuple[str, int]]) -> pd.DataFrame:
     rows = []
-    for (scale, labels, method, variant), runs in ours.groupby(["scale", "labels", *CELL[:2]]):
+    for (scale, labels, method, variant), runs in ours.groupby(RECIPE):
         row = {"Scale": scale, "Labels": f"{labels:,}", "Method": f"{method} {variant}".strip()}
         row["Seeds"] = str(len(runs))
         rows.append(row | {k: _spread(runs[name], digits) for k, (name, digits) in columns.items()})

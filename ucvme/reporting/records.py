@@ -9,6 +9,7 @@ import pandas as pd
 CELL = ["method", "variant", "labels"]
 SCALES = ("paper", "cpu")  # the recipes that compare methods
 COLUMNS = ["task", "scale", "synthetic", "seed", *CELL, "test.mae", "test.r2", "pseudo_labels"]
+COLUMNS += ["test_one_network.mae"]
 
 
 def read_published(experiments: Path, task: str) -> pd.DataFrame:

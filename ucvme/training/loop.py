@@ -17,7 +17,13 @@ from ucvme.errors import Interrupted, UserError
 from ucvme.methods.base import Batch, Method, Terms
 from ucvme.progress import progress_bar
 from ucvme.training.checkpoint import Checkpoints, Progress, Weights, load_snapshot, snapshot
-from ucvme.training.machine import autocast, deferred_signals, reusing_memory, seed_torch
+from ucvme.training.machine import (
+    autocast,
+    deferred_signals,
+    fixed_layers_cast,
+    reusing_memory,
+    seed_torch,
+)
 from ucvme.training.step import Stepper
 
 GPU_SYNC_EVERY = 20  # steps between looks at the loss, each of which waits for the device
@@ -143,7 +149,7 @@ class Trainer:
             log.info("Resuming at step %d of %d.", self.progress.step, self.config.steps)
         bar = progress_bar(title, self.config.steps, self.progress.step, brief=False)
         self.method.train()
-        with reusing_memory():
+        with reusing_memory(), fixed_layers_cast(self.method, self.device, self.config.precision):
             with bar, deferred_signals() as signals:
                 self._steps(bar, signals)
             if self.best is None:

@@ -16,6 +16,7 @@ from torch import nn
 from ucvme.config import Precision
 from ucvme.datasets.batches import in_fast_layout
 from ucvme.errors import UserError
+from ucvme.models.adapters import Adapted
 
 M = TypeVar("M", bound=nn.Module)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
@@ -56,11 +57,28 @@ def describe(device: torch.device) -> str:
     )
 
 
+def _uses_bf16(device: torch.device, precision: Precision) -> bool:
+    return precision == "bf16" or (precision == "auto" and has_bf16(device))
+
+
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
-    enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
     # In older torch, weights first cast for the pseudo-labels are cached with no gradient.
     cache = not torch.is_grad_enabled()
-    return torch.autocast(device.type, torch.bfloat16, enabled, cache)
+    return torch.autocast(device.type, torch.bfloat16, _uses_bf16(device, precision), cache)
+
+
+@contextmanager
+def fixed_layers_cast(
+    module: nn.Module, device: torch.device, precision: Precision
+) -> Iterator[None]:
+    """Round the layers under adapters once, where autocast would round them in every pass."""
+    layers = nn.ModuleList(m.fixed for m in module.modules() if isinstance(m, Adapted))
+    if _uses_bf16(device, precision):
+        layers.bfloat16()
+    try:
+        yield
+    finally:
+        layers.float()
 
 
 def place(module: M, device: torch.device) -> M:
