@@ -29,16 +29,16 @@ def test_a_table_model(method, tmp_path, ucvme):
     assert session.get_modelmeta().custom_metadata_map["columns"].split("\n") == ["a", "b", "site"]
 
 
-def test_an_image_model_with_dropout_draws(tables, tmp_path, ucvme):
-    model = fit(
-        tables["image"],
-        target="y",
-        steps=10,
-        inference="sampled",
-        draws=2,
-        out=tmp_path,
-        **QUICK["image"],
-    )
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"inference": "sampled", "draws": 2},
+        {"encoder": "test_vit", "pretrained": False, "adapter_rank": 2, "token_drop": 0.5},
+    ],
+    ids=["dropout draws", "adapters"],
+)
+def test_an_image_model(settings, tables, tmp_path, ucvme):
+    model = fit(tables["image"], target="y", steps=10, out=tmp_path, **QUICK["image"] | settings)
     paths = [tables["image"].parent / name for name in pd.read_csv(tables["image"]).path]
     inputs = np.stack([decode_image(path, 16)[0] for path in paths]).transpose(0, 3, 1, 2) / 255
     assert_same_as_predict(tmp_path, inputs, model.predict(tables["image"], coverage=0.8), ucvme)

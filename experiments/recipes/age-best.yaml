@@ -1,2 +1,2 @@
-# The default recipe, which is the best that we found. Only the scoring differs: bf16 halves its time.
+# The default recipe, which is the best that we found, but scored in bf16 to save time.
 predict_precision: auto

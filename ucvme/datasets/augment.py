@@ -25,8 +25,9 @@ def _move(x: Tensor, flip: float, shift: float, zoom: float, rotate: float) -> T
     matrix = torch.cat([mirror * cos, -sin, offset[:, :1], mirror * sin, cos, offset[:, 1:]], 1)
     planes = x.flatten(1, -3)
     grid = F.affine_grid(matrix.view(-1, 2, 3), list(planes.shape), align_corners=False)
-    # Bilinear would blur every training picture, and sharp ones would then be mispredicted.
-    mode = "bicubic" if zoom or rotate else "bilinear"
+    # Bilinear blurs every training picture, and sharp ones are then mispredicted. Clips keep it,
+    # since they have many times the pixels to resample.
+    mode = "bicubic" if (zoom or rotate) and x.ndim == 4 else "bilinear"
     return F.grid_sample(planes, grid, mode, align_corners=False).view(x.shape)
 
 

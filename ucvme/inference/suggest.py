@@ -10,10 +10,19 @@ from ucvme.errors import UserError
 from ucvme.inference.model import Data, Model
 
 
+def spread_by_doubt(prediction: np.ndarray, doubt: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """One row from each of `count` bands of the prediction, drawn in proportion to its doubt. The
+    most doubtful rows alone are outliers, and alike."""
+    ticket = doubt / np.random.default_rng(seed).exponential(size=len(doubt))
+    bands = np.array_split(np.argsort(prediction, kind="stable"), min(count, len(doubt)))
+    chosen = np.array([band[ticket[band].argmax()] for band in bands])
+    return chosen[np.argsort(-doubt[chosen], kind="stable")]
+
+
 def suggest(
     model: Model, data: Data, root: str | Path | None = None, count: int = 50
 ) -> pd.DataFrame:
-    """The unlabelled training rows with the most epistemic variance, which labels can reduce."""
+    """Varied unlabelled training rows with high epistemic variance, which labels can reduce."""
     if count < 1:
         raise UserError("count must be at least 1.")
     table, targets = model.read(data), model.record.columns.target
@@ -29,5 +38,5 @@ def suggest(
         raise UserError(
             f"{model.record.config.method} has no epistemic variance. Train with ucvme."
         )
-    order = np.argsort(-doubt, kind="stable")[:count]
+    order = spread_by_doubt(outputs.mean[:, 0], doubt, count, model.record.config.seed)
     return model.beside_inputs(table, outputs, model.half_widths(None)).iloc[order]
