@@ -11,7 +11,6 @@ from ucvme.errors import UserError
 
 AUGMENTATIONS = ("flip", "shift", "zoom", "rotate", "color", "erase", "noise")
 Precision = Literal["auto", "float32", "bf16"]
-Likelihood = Literal["gaussian", "laplace", "absolute", "damped"]
 Clips = int | Literal["all"]
 
 
@@ -85,7 +84,9 @@ class Config:
     )
     consistency: bool = setting("Use the uncertainty-consistency terms.", True)
     shared_variance: bool = setting("As the authors' code; false is the paper's Eq. 3.", True)
-    likelihood: Likelihood = setting("UCVME's regression loss.")
+    likelihood: Literal["gaussian", "laplace", "absolute", "damped"] = setting(
+        "UCVME's regression loss."
+    )
     momentum: float = setting("Momentum of an EMA teacher or a temporal ensemble.", 0.99, 0, 0.9999)
     confidence_threshold: float = setting("Gate of pseudo_label and rankup.", 0.35, 0, 1)
     align: bool = setting("rankup: add distribution alignment.", False)

@@ -1,16 +1,16 @@
 """The UCVME objective (Dai, Li and Cheng, AAAI 2023). Equation numbers are the paper's."""
 
 import math
-from typing import get_args
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
-from ucvme.config import Likelihood
 from ucvme.losses.likelihoods import add_variance, gaussian_nll, laplace_nll
 from ucvme.losses.weighting import masked_mean, only, per_entry, require_same_shape
 
 Gaussian = tuple[Tensor, Tensor]
+Likelihood = Literal["gaussian", "laplace", "absolute", "damped"]
 
 # The supplement's loss for raw EF, (ŷ − y)² / (2 exp(0.05 z)) + 5 z / 2, is 100 times the
 # Gaussian NLL with variance 100 exp(0.05 z), up to a constant.
