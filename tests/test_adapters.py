@@ -5,10 +5,9 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
 from helpers import CPU, FILES, batch, build, flags, save_image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import nn
 
 from ucvme import defaults, fit, load
@@ -84,24 +83,14 @@ def test_rounding_the_fixed_layers_once_changes_no_trained_weight(tables, monkey
     assert all(map(torch.equal, once, trained()))
 
 
-@pytest.mark.parametrize(
-    ("kind", "requested", "adapted"),
-    [
-        ("image", {}, True),
-        ("image", {"adapter_rank": 0}, False),
-        ("image", {"encoder": "vit_relpos_small_patch16_224"}, False),
-        ("video", {"encoder": "vit_small_patch14_dinov2.lvd142m"}, False),
-    ],
-)
-def test_only_adapters_get_the_adapters_learning_rate(kind, requested, adapted):
-    config = defaults.resolve(requested, kind, 1000, CPU)
-    assert (config.adapter_rank > 0) == (config.token_drop > 0) == (config.lr > 1e-4) == adapted
+@pytest.mark.parametrize("rank", [0, 8])
+def test_only_adapters_get_the_adapters_learning_rate(rank):
+    config = defaults.resolve({"adapter_rank": rank}, "image", 1000, CPU)
+    assert (config.token_drop > 0) == (config.lr > 1e-4) == (rank > 0)
 
 
 @pytest.mark.parametrize(("label", "token_drop"), [("colour", 0.4), ("place", 0.0)])
-def test_patches_are_dropped_only_if_no_part_holds_the_label(
-    label, token_drop, tmp_path, monkeypatch
-):
+def test_patches_are_dropped_only_if_no_part_holds_the_label(label, token_drop, tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"colour": rng.integers(60, 90, 400), "place": rng.integers(28, size=400)})
     frame["path"] = [f"{number}.png" for number in frame.index]
@@ -110,8 +99,6 @@ def test_patches_are_dropped_only_if_no_part_holds_the_label(
         pixels[14:18, place : place + 4] = 255
         save_image(tmp_path / path, pixels)
     frame["colour"] += rng.normal(0, 4, len(frame))
-    monkeypatch.setattr(defaults, "is_plain_transformer", lambda _: True)
-    save_file(timm.create_model("test_vit").state_dict(), weights := tmp_path / "w.safetensors")
-    settings = {"encoder": "test_vit", "weights": str(weights), "size": 32, "augment": {}}
+    settings = TINY | {"adapter_rank": 2, "augment": {}}
     model = fit(frame[["path", label]], root=tmp_path, target=label, steps=1, **settings)
     assert model.record.config.token_drop == token_drop

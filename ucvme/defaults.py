@@ -14,7 +14,6 @@ from ucvme.config import Config
 from ucvme.datasets.source import Kind
 from ucvme.methods import method_class
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
-from ucvme.models.images import is_plain_transformer
 
 Settings = dict[str, Any]
 MAX_CROSS_CONFORMAL_LABELS = 500
@@ -48,7 +47,7 @@ def _clip(value: float, low: int, high: int) -> int:
 def _default_encoder(kind: Kind, device: torch.device) -> str:
     if kind == "video":
         return "r2plus1d_18" if device.type == "cuda" else "resnet18.tv_in1k"
-    return "vit_base_patch14_dinov2.lvd142m" if kind == "image" else "mlp"
+    return "vit_small_patch14_dinov2.lvd142m" if kind == "image" else "mlp"
 
 
 def _for_tables(labels: int) -> Settings:
@@ -96,9 +95,8 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
 
 
 def _for_adapters(steps: int) -> Settings:
-    """A pretrained transformer on images. Its students' strong view is the dropped patches."""
+    """What suits a transformer under adapters. Its students' strong view is the dropped patches."""
     return {
-        "adapter_rank": 8,
         "token_drop": 0.4,
         "frozen_stages": 1,
         "lr": 5e-4,
@@ -117,8 +115,7 @@ def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch
     encoder = requested.get("encoder") or _default_encoder(kind, device)
     pretrained = requested.get("pretrained", True)
     ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
-    wants_adapters = kind == "image" and pretrained and requested.get("adapter_rank") != 0
-    if wants_adapters and is_plain_transformer(encoder):
+    if requested.get("adapter_rank"):
         ours |= _for_adapters(requested.get("steps", ours["steps"]))
     settings: Settings = {**COMMON, "encoder": encoder, **ours, **method.defaults, **requested}
     settings |= method.preset

@@ -65,15 +65,6 @@ def _transformer_parts(model: Any, size: int) -> Parts:
     return [PatchEmbedding(model), *blocks], pool
 
 
-def is_plain_transformer(name: str) -> bool:
-    """Some of timm's vit_ models are of other classes, which are not cut into blocks."""
-    if not name.startswith("vit_"):
-        return False
-    import timm
-
-    return timm.models.is_model_in_modules(name, ["vision_transformer"])
-
-
 def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: str | None) -> Parts:
     """ResNets and vision transformers are cut at their blocks; any other model is one stage."""
     import timm  # takes seconds, which tables need not pay
