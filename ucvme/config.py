@@ -77,10 +77,15 @@ class Config:
     target_scale: float | None = setting("Unset: the labels' own deviation.", None, 1e-30)
 
     unlabeled_weight: float = setting("Weight of the unlabelled terms; 0 turns them off.", low=0)
-    ramp: float = setting("Share of training over which that weight rises.", low=0, high=1)
+    ramp: float = setting(
+        "Share of training over which that weight rises; with bulk, before it starts.",
+        low=0,
+        high=1,
+    )
     draws: int = setting("Dropout draws per network, the paper's T.", 5, 1, 1000)
-    pseudo_labels: Literal["sampled", "fast"] = setting(
-        "The mean of the draws, or one pass with dropout off.", "fast"
+    pseudo_labels: Literal["sampled", "fast", "bulk"] = setting(
+        "The mean of the draws; one pass with dropout off; or, for images, made once, with a "
+        "linear probe's help."
     )
     consistency: bool = setting("Use the uncertainty-consistency terms.", True)
     shared_variance: bool = setting("As the authors' code; false is the paper's Eq. 3.", True)
@@ -110,6 +115,11 @@ class Config:
 
     def __post_init__(self) -> None:
         check_ranges(vars(self))
+
+    @property
+    def first_round(self) -> int:
+        """The steps before pseudo-labels are made in bulk; 0 if each step makes its own."""
+        return max(round(self.ramp * self.steps), 1) if self.pseudo_labels == "bulk" else 0
 
 
 # These may differ between a run's start and its resumption.

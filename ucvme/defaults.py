@@ -12,8 +12,11 @@ import torch
 
 from ucvme.config import Config
 from ucvme.datasets.source import Kind
+from ucvme.errors import UserError
 from ucvme.methods import method_class
+from ucvme.methods.ucvme import UCVME
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
+from ucvme.models.images import CLIP
 
 Settings = dict[str, Any]
 MAX_CROSS_CONFORMAL_LABELS = 500
@@ -34,6 +37,7 @@ COMMON: Settings = {
     "strong_augment": STRONG_AUGMENT,
     "unlabeled_weight": 0.3,
     "ramp": 0.4,
+    "pseudo_labels": "fast",
     "likelihood": "laplace",
     "validations": 5,
     "folds": 0,
@@ -44,10 +48,12 @@ def _clip(value: float, low: int, high: int) -> int:
     return int(min(max(value, low), high))
 
 
-def _default_encoder(kind: Kind, device: torch.device) -> str:
+def _default_encoder(kind: Kind, device: torch.device, pretrained: bool) -> str:
+    if kind == "image":  # random weights cannot stay fixed, so all of them train and must be fewer
+        return CLIP if pretrained else "vit_small_patch14_dinov2.lvd142m"
     if kind == "video":
         return "r2plus1d_18" if device.type == "cuda" else "resnet18.tv_in1k"
-    return "vit_small_patch14_dinov2.lvd142m" if kind == "image" else "mlp"
+    return "mlp"
 
 
 def _for_tables(labels: int) -> Settings:
@@ -94,30 +100,68 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
     return settings
 
 
-def _for_adapters(steps: int) -> Settings:
+def _for_clip(depth: int | None) -> Settings:
+    """Its last block serves the matching of captions, and its first four need no tuning."""
+    return {"size": 128, "depth": 12, "frozen_stages": max((depth or 12) * 5 // 12, 1)}
+
+
+def _for_adapters(labels: int) -> Settings:
     """What suits a transformer under adapters. Its students' strong view is the dropped patches."""
+    steps = _clip(0.4 * labels, 200, 4000)
     return {
-        "token_drop": 0.4,
+        "steps": steps,
+        "token_drop": 0.5,
         "frozen_stages": 1,
-        "lr": 5e-4,
+        "lr": 4e-4,
+        "head_lr": 1e-3,
         "layer_decay": 1.0,
         "dropout_stages": 0,
         "strong_augment": {},
         "likelihood": "absolute",
-        "validations": _clip(steps / 200, 2, 10),
-        "selection_rows": _clip(steps / 2, 200, 5000),
+        "validations": max(steps // 400, 1),
+        "selection_rows": _clip(1.5 * steps, 300, 5000),
     }
+
+
+def _for_bulk(ours: Settings) -> Settings:
+    """These pseudo-labels are better than their students, so they can weigh more than the labels."""
+    if ours.get("adapter_rank"):  # a short second round, since each of its rows is dear
+        rounds = {"ramp": 0.625, "unlabeled_batch": 16, "unlabeled_weight": 2.0}
+    else:
+        rounds = {"ramp": 0.5, "unlabeled_batch": 48, "unlabeled_weight": 6.0}
+        rounds |= {"steps": 2 * ours["steps"], "validations": 4}
+    return rounds | {"pseudo_labels": "bulk", "strong_augment": {}}
+
+
+def _for_inputs(
+    requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device
+) -> Settings:
+    pretrained = requested.get("pretrained", True)
+    encoder = requested.get("encoder") or _default_encoder(kind, device, pretrained)
+    ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
+    is_clip = kind == "image" and pretrained and encoder == CLIP
+    if rank := requested.get("adapter_rank", 8 if is_clip else 0):
+        ours |= {"adapter_rank": rank} | _for_adapters(labels)
+    if is_clip:
+        ours |= _for_clip(requested.get("depth"))
+    allows_bulk = kind == "image" and issubclass(
+        method_class(requested.get("method", "ucvme")), UCVME
+    )
+    suits_bulk = allows_bulk and pretrained and (rank or re.match(r"resnet\d", encoder))
+    # A ramp that the user sets is a rising weight, which pseudo-labels made at each step have.
+    usual = "bulk" if suits_bulk and "ramp" not in requested else "fast"
+    if requested.get("pseudo_labels", usual) == "bulk":
+        if not allows_bulk:
+            raise UserError("--pseudo-labels bulk is for UCVME on images. Use fast or sampled.")
+        ours |= _for_bulk(ours)
+    return ours | {"encoder": encoder}
 
 
 def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device) -> Config:
     """The user's settings over the method's defaults over the data's."""
     method = method_class(requested.get("method", "ucvme"))
-    encoder = requested.get("encoder") or _default_encoder(kind, device)
-    pretrained = requested.get("pretrained", True)
-    ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
-    if requested.get("adapter_rank"):
-        ours |= _for_adapters(requested.get("steps", ours["steps"]))
-    settings: Settings = {**COMMON, "encoder": encoder, **ours, **method.defaults, **requested}
+    ours = _for_inputs(requested, kind, labels, device)
+    settings: Settings = {**COMMON, **ours, **method.defaults, **requested}
     settings |= method.preset
     if "lr" in requested and "head_lr" not in requested:
         settings["head_lr"] = ours["head_lr"] * settings["lr"] / ours["lr"]

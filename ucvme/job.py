@@ -28,8 +28,10 @@ from ucvme.inference.outputs import Outputs, predict_rows
 from ucvme.inference.run_folder import RunRecord
 from ucvme.methods import method_class
 from ucvme.methods.base import Method
+from ucvme.methods.ucvme import UCVME
 from ucvme.models.build import Backbone
 from ucvme.models.networks import shrink_heads
+from ucvme.training.bulk import BulkLabeler
 from ucvme.training.checkpoint import Checkpoints, Progress
 from ucvme.training.loop import Trainer
 from ucvme.training.machine import autocast, place, seed_torch
@@ -128,6 +130,13 @@ class Job:
         mae, mse = np.average([errors, errors**2], axis=1, weights=weights).tolist()
         return {"mae": mae, "rmse": mse**0.5}
 
+    def _bulk_labeler(self, method: Method, batches: Batches) -> BulkLabeler | None:
+        first_round, rows = self.config.first_round, batches.split.selection
+        if not (isinstance(method, UCVME) and first_round and batches.has_unlabeled(first_round)):
+            return None
+        truth = (self.samples.targets[rows] - self.scaling.center) / self.scaling.scale
+        return BulkLabeler(method, self.backbone.parts, batches, truth, self.samples.weights(rows))
+
     def train(
         self,
         split: Split,
@@ -144,7 +153,9 @@ class Job:
         validate = (
             partial(self._validate, method, split.selection) if len(split.selection) else None
         )
-        return method, Trainer(method, batches, validate, checkpoints, on_history).train(title)
+        labeler = self._bulk_labeler(method, batches)
+        trainer = Trainer(method, batches, validate, checkpoints, on_history, labeler)
+        return method, trainer.train(title)
 
     def held_out(self, method: Method) -> tuple[np.ndarray, Outputs]:
         """Rows with predictions from a model that did not train on them."""

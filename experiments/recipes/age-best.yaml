@@ -1,4 +1,2 @@
-# A larger encoder under adapters, which bring their own defaults. docs/results.md has the search.
-encoder: vit_base_patch14_dinov2.lvd142m
-adapter_rank: 8
+# The default recipe for images, scored in bf16 where the hardware has it.
 predict_precision: auto

@@ -67,14 +67,16 @@ class Sampler:
         self.batch, self.seed = max(min(batch, len(self.rows)), least), seed
         self.epoch, self.order = -1, self.rows
 
-    def at(self, step: int) -> np.ndarray:
-        """This process's share of the step's rows."""
+    def whole(self, step: int) -> np.ndarray:
         epoch, position = divmod(step, len(self.rows) // self.batch)
         if epoch != self.epoch:
             rng = np.random.default_rng([*self.seed, epoch])
             self.epoch, self.order = epoch, rng.permutation(self.rows)
-        rows = self.order[position * self.batch :][: self.batch]
-        return rows[parallel.rank() :: parallel.world_size()]
+        return self.order[position * self.batch :][: self.batch]
+
+    def at(self, step: int) -> np.ndarray:
+        """This process's share of the step's rows."""
+        return self.whole(step)[parallel.rank() :: parallel.world_size()]
 
 
 class Batches:
@@ -120,9 +122,19 @@ class Batches:
             views[name] = network_input(raw, self.source.spec, self.device, strengths)
         return self._batch(rows, views)
 
+    def has_unlabeled(self, step: int) -> bool:
+        config = self.config
+        in_use = len(self.split.unlabeled) > 0 and config.unlabeled_weight > 0
+        return in_use and config.first_round <= step < config.steps
+
+    def second_round_rows(self) -> np.ndarray:
+        """The unlabelled rows that are drawn after the first round."""
+        steps = range(self.config.first_round, self.config.steps)
+        return np.unique([self.unlabeled.whole(step) for step in steps])
+
     def at(self, step: int, unlabeled_views: tuple[str, ...]) -> tuple[Batch, Batch | None]:
         labeled = self._augmented(self.labeled.at(step), ("weak",), [step, 0])
-        if not (unlabeled_views and len(self.split.unlabeled) and self.config.unlabeled_weight):
+        if not (unlabeled_views and self.has_unlabeled(step)):
             return labeled, None
         return labeled, self._augmented(self.unlabeled.at(step), unlabeled_views, [step, 1])
 

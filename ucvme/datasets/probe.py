@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from ucvme.datasets.augment import augment
 from ucvme.datasets.batches import Batches, in_fast_layout
+from ucvme.ridge import best_ridge
 
 PROBE_ROWS, EXAGGERATION = 384, 1.5
 MIN_SKILL, KEPT_SKILL, ERROR_GROWTH, ERROR_SLACK = 0.05, 0.5, 1.25, 0.01
@@ -29,17 +30,12 @@ def _descriptions(x: Tensor, encode: Callable[[Tensor], Tensor]) -> list[Tensor]
 
 
 def _unexplained(features: Tensor, labels: Tensor) -> float:
-    """The least leave-one-out squared error over a few ridges, as a share of the variance."""
+    """The least leave-one-out squared error over two kernels, as a share of the variance."""
     features, labels = features.double(), labels.double() - labels.mean()
     distances = torch.cdist(features, features).square()
-    errors = []
-    for width in (1, 8):
-        kernel = torch.exp(-distances / (width * distances.mean()).clamp_min(1e-30))
-        values, vectors = torch.linalg.eigh(kernel + 1)
-        for ridge in np.logspace(-4, 1, 11):
-            inverse = (vectors / (values + ridge)) @ vectors.T
-            errors.append((inverse @ labels / inverse.diagonal()).square().mean().item())
-    return min(errors) / max(labels.square().mean().item(), 1e-30)
+    kernels = (torch.exp(-distances / (w * distances.mean()).clamp_min(1e-30)) for w in (1, 8))
+    error = min(best_ridge(kernel + 1, labels).error for kernel in kernels)
+    return error / max(labels.square().mean().item(), 1e-30)
 
 
 @torch.no_grad()

@@ -18,6 +18,7 @@ class UCVME(Method):
     """Two MC-dropout networks learn from their joint pseudo-labels and agree on uncertainty."""
 
     has_variance = True
+    bulk_labels: Tensor  # [2, rows, targets]: the mean and the log-variance
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
         super().__init__(backbone, config, task)
@@ -31,6 +32,9 @@ class UCVME(Method):
         )
         students_differ = config.strong_augment or config.token_drop
         self.unlabeled_views = ("weak", "strong") if students_differ else ("weak",)
+        if config.pseudo_labels == "bulk":
+            self.unlabeled_views = ("strong",)
+            self.register_buffer("bulk_labels", torch.zeros(2, task.rows, task.targets))
 
     def _both(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_var = torch.stack([network(x, self.drop) for network in self.networks], dim=1)
@@ -48,7 +52,14 @@ class UCVME(Method):
         # One pass a draw: stacked along the batch, the draws would share BatchNorm statistics.
         return torch.stack([network.suffix(h, self.drop) for _ in range(self.config.draws)]).mean(0)
 
+    def joint_outputs(self, x: Tensor) -> Tensor:
+        """[2, batch, targets]: the pair's mean and log-variance, with dropout off."""
+        return torch.stack([network(x) for network in self.networks]).mean(0)
+
     def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
+        if self.config.pseudo_labels == "bulk":
+            mean, log_var = self.bulk_labels[:, batch.index]
+            return self.loss.unlabeled_terms(self._both(batch.views["strong"]), (mean, log_var))
         weak, strong = batch.views["weak"], batch.views.get("strong")
         # The paper's single view updates BatchNorm's averages, as its authors' code does.
         with nullcontext() if strong is None else statistics_held(self.networks):

@@ -10,6 +10,7 @@ from ucvme.errors import UserError, first_line
 from ucvme.models.encoder import MeanPool
 
 Parts = tuple[list[nn.Module], nn.Module]  # the stages, and the pooling
+CLIP = "vit_base_patch16_clip_quickgelu_224.openai"
 
 
 def small_cnn(bands: int) -> Parts:
@@ -72,7 +73,10 @@ def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: st
     # A name such as hf-hub:… would make timm fetch a stranger's configuration.
     if ":" in name or not timm.is_model(name):
         raise UserError(f"Unknown encoder {name!r}. Give a timm model's name, such as resnet18.")
-    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": weights}} if weights else {}
+    source = {"file": weights} if weights else {}
+    if name == CLIP:  # the file that timm would ask for is a pickle
+        source["hf_hub_filename"] = "open_clip_model.safetensors"
+    options: dict[str, Any] = {"pretrained_cfg_overlay": source}
     try:
         has_fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
         if has_fixed_size and not name.startswith("vit_"):  # those are resized below

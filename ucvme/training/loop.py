@@ -31,11 +31,14 @@ log = logging.getLogger(__name__)
 
 
 def validation_steps(config: Config) -> list[int]:
-    return np.linspace(0, config.steps, config.validations + 1)[1:].round().astype(int).tolist()
+    """Evenly spaced, and at the end of a first round."""
+    even = np.linspace(0, config.steps, config.validations + 1).round().astype(int).tolist()
+    return sorted({*even, config.first_round} - {0})
 
 
 class Trainer:
-    """`validate` scores the method as it stands at a step; `on_history` hears of each new entry."""
+    """`validate` scores the method as it stands at a step; `on_history` hears of each new entry;
+    `between_rounds` prepares the unlabelled rows for a second round."""
 
     def __init__(
         self,
@@ -44,7 +47,9 @@ class Trainer:
         validate: Callable[[int], dict[str, float]] | None = None,
         checkpoints: Checkpoints | None = None,
         on_history: Callable[[list[dict[str, float]]], None] | None = None,
+        between_rounds: Callable[[], None] | None = None,
     ) -> None:
+        self.between_rounds = between_rounds
         self.method, self.batches, self.validate = method, batches, validate
         self.checkpoints, self.on_history = checkpoints, on_history
         self.config, self.device = batches.config, batches.device
@@ -70,6 +75,13 @@ class Trainer:
         self.method.eval()
         with torch.no_grad(), autocast(self.device, self.config.precision):
             yield
+
+    @contextmanager
+    def _scoring_on_the_clock(self) -> Iterator[None]:
+        started = time.perf_counter()
+        with self._scoring():
+            yield
+        self.progress.seconds += time.perf_counter() - started
 
     def _add_up(self, pending: list[Terms]) -> None:
         values = torch.stack([torch.stack(list(terms.values())) for terms in pending]).tolist()
@@ -115,12 +127,12 @@ class Trainer:
         if self.checkpoints:
             self.checkpoints.save(self.method, self.stepper.optimizer, self.progress)
 
-    def _steps(self, bar: tqdm, signals: list[int]) -> None:
+    def _steps(self, bar: tqdm, signals: list[int], end: int) -> None:
         config, progress = self.config, self.progress
         period_ends = validation_steps(config)
         pending: list[Terms] = []
         saved = tick = time.perf_counter()
-        for step in range(progress.step, config.steps):
+        for step in range(progress.step, end):
             self._seed(step)
             pending.append(self.stepper(step, *self.batches.at(step, self.method.unlabeled_views)))
             bar.update()
@@ -143,6 +155,17 @@ class Trainer:
             if stop:
                 raise Interrupted(stop)
 
+    def _rounds(self, bar: tqdm) -> None:
+        """Signals act at once between the rounds, since the first has just been saved."""
+        with deferred_signals() as signals:
+            self._steps(bar, signals, self.config.first_round)
+        if self.between_rounds and self.progress.step == self.config.first_round:
+            with self._scoring_on_the_clock():
+                self.between_rounds()
+            self.method.train()
+        with deferred_signals() as signals:
+            self._steps(bar, signals, self.config.steps)
+
     def train(self, title: str = "Training") -> Progress:
         """Run or resume the steps, and leave the method at its best checkpoint, ready to score."""
         if self.progress.step:
@@ -150,15 +173,14 @@ class Trainer:
         bar = progress_bar(title, self.config.steps, self.progress.step, brief=False)
         self.method.train()
         with reusing_memory(), fixed_layers_cast(self.method, self.device, self.config.precision):
-            with bar, deferred_signals() as signals:
-                self._steps(bar, signals)
+            with bar:
+                self._rounds(bar)
             if self.best is None:
                 self.progress.best_step = self.config.steps
             else:
                 load_snapshot(self.method, self.best)
-            split, started = self.batches.split, time.perf_counter()
-            with self._scoring():
+            split = self.batches.split
+            with self._scoring_on_the_clock():
                 self.method.finish(self._plain(split.labeled), self._plain(split.unlabeled))
-        self.progress.seconds += time.perf_counter() - started
         self.stepper.optimizer.zero_grad()
         return self.progress

@@ -20,12 +20,14 @@ WARMUP = 0.1
 def lr_factor(config: Config, step: int) -> float:
     if config.lr_drops is not None:
         return 0.1 ** sum(step >= round(share * config.steps) for share in config.lr_drops)
-    warmup = min(1.0, (step + 1) / (WARMUP * config.steps))
-    return warmup * (1 + math.cos(math.pi * step / config.steps)) / 2
+    first = config.first_round  # each round has its own warm-up and cosine
+    step, length = (step, first) if step < first else (step - first, config.steps - first)
+    warmup = min(1.0, (step + 1) / (WARMUP * length))
+    return warmup * (1 + math.cos(math.pi * step / length)) / 2
 
 
 def unlabeled_weight(config: Config, step: int) -> float:
-    ramp_steps = config.ramp * config.steps
+    ramp_steps = config.first_round or config.ramp * config.steps
     return config.unlabeled_weight * (min(1.0, step / ramp_steps) ** 2 if ramp_steps else 1.0)
 
 
