@@ -42,14 +42,9 @@ def stopping_step(self, step, *batches):
 
 ucvme.job.predict_rows, os.fsync, Stepper.__call__ = noting_rows, counting_writes, stopping_step
 ucvme.reporting.report.write_report = lambda *_: None
-for name in METHODS:
-    settings = {
-        "method": name,
-        "steps": 4,
-        "validations": 1,
-        "calibration_share": 0.0,
-        "align": True,
-    }
+for name in [*METHODS, "bulk"]:
+    settings = {"pseudo_labels": name} if name == "bulk" else {"method": name}
+    settings |= {"steps": 4, "validations": 1, "calibration_share": 0.0, "align": True}
     settings |= QUICK["image"] | {"target": "y", "out": out / name}
     with suppress(Interrupted):
         ucvme.fit(table, **settings)

@@ -32,10 +32,12 @@ def test_an_adapter_starts_as_its_layer_and_equals_the_merged_weights():
     torch.testing.assert_close(*gradients)
 
 
-def test_only_passes_that_learn_lose_patches_and_never_the_class_token():
+def test_most_passes_that_learn_and_no_others_lose_patches_and_never_the_class_token():
     torch.manual_seed(0)
     tokens, drop = torch.arange(12.0).expand(2000, 12)[..., None], DropTokens(0.4, 2)
-    kept = drop(tokens)[..., 0].long()
+    passes = [drop(tokens) for _ in range(200)]
+    assert np.mean([kept.equal(tokens) for kept in passes]) == pytest.approx(0.25, abs=0.08)
+    kept = min(passes, key=torch.numel)[..., 0].long()
     assert kept.shape == (2000, 8) and (kept[:, :2] == torch.tensor([0, 1])).all()
     assert (kept.sort().values.diff() > 0).all()
     assert (kept.flatten().bincount()[2:] / 2000).tolist() == pytest.approx([0.6] * 10, abs=0.04)
@@ -89,7 +91,7 @@ def test_only_adapters_get_the_adapters_learning_rate(rank):
     assert (config.token_drop > 0) == (config.lr > 1e-4) == (rank > 0)
 
 
-@pytest.mark.parametrize(("label", "token_drop"), [("colour", 0.4), ("place", 0.0)])
+@pytest.mark.parametrize(("label", "token_drop"), [("colour", 0.5), ("place", 0.0)])
 def test_patches_are_dropped_only_if_no_part_holds_the_label(label, token_drop, tmp_path):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"colour": rng.integers(60, 90, 400), "place": rng.integers(28, size=400)})

@@ -107,9 +107,8 @@ def _for_clip(depth: int | None) -> Settings:
 
 def _for_adapters(labels: int) -> Settings:
     """What suits a transformer under adapters. Its students' strong view is the dropped patches."""
-    steps = _clip(0.4 * labels, 200, 4000)
     return {
-        "steps": steps,
+        "steps": _clip(0.4 * labels, 200, 4000),
         "token_drop": 0.5,
         "frozen_stages": 1,
         "lr": 4e-4,
@@ -118,8 +117,6 @@ def _for_adapters(labels: int) -> Settings:
         "dropout_stages": 0,
         "strong_augment": {},
         "likelihood": "absolute",
-        "validations": max(steps // 400, 1),
-        "selection_rows": _clip(1.5 * steps, 300, 5000),
     }
 
 
@@ -168,6 +165,13 @@ def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch
     if settings.get("epochs") and "steps" not in requested:
         shown = labels * settings.get("epoch_passes", 1)
         settings["steps"] = settings["epochs"] * max(shown // settings["batch"], 1)
+    if settings.get("adapter_rank"):  # scoring costs most beside these cheap steps
+        steps = settings["steps"]
+        scoring = {
+            "validations": _clip(steps / 400, 1, 10),
+            "selection_rows": _clip(1.5 * steps, 300, 5000),
+        }
+        settings |= {name: requested.get(name, value) for name, value in scoring.items()}
     settings.setdefault("unlabeled_batch", settings["batch"])
     # A validation row costs about a seventh of a training pair, so this is under 10% of a run.
     affordable = 0.3 * settings["steps"] * settings["batch"] / settings["validations"]

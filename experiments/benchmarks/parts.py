@@ -49,7 +49,9 @@ def loading(args: Namespace) -> Rows:
             split = replace(job.split, unlabeled=job.split.labeled)
             batches = Batches(samples, source, split, job.scaling, config, device)
             work = Workload(config, device, samples.kind == "video")
-            read = median_seconds(partial(batches.at, 0, work.method.unlabeled_views), 7)
+            read = median_seconds(
+                partial(batches.at, config.first_round, work.method.unlabeled_views), 7
+            )
             step = median_seconds(work.step, 3)
         name = f"{samples.kind}, {config.encoder}, {config.size} px"
         yield {
@@ -83,6 +85,7 @@ def methods(args: Namespace) -> Rows:
     device = choose_device(args.device)
     for name in METHODS:
         settings = {"method": name, "encoder": "resnet18", "strong_augment": {}}
+        settings |= {"pseudo_labels": "fast"}
         work = Workload(defaults.resolve(settings, "image", 1000, device), device, video=False)
         with reusing_memory():
             step, predict = median_seconds(work.step, 3), median_seconds(work.predict, 3)

@@ -1,0 +1,192 @@
+"""Pseudo-labels made in bulk, and the linear probe that has a share in them."""
+
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import CPU, FILES, flags, same_weights, write_images
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+from ucvme import defaults, fit, load
+from ucvme.methods.base import Batch
+from ucvme.models.images import small_cnn, timm_encoder
+from ucvme.ridge import best_ridge
+from ucvme.training.bulk import BulkLabeler, probe_shares
+from ucvme.training.linear_probe import GridFeatures, LinearProbe
+from ucvme.training.step import Stepper, lr_factor
+
+BULK = FILES | {"pseudo_labels": "bulk", "steps": 8, "ramp": 0.5, "validations": 1}
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    """40 labelled, 40 unlabelled and 40 validation rows. `truth` has every brightness."""
+    folder = tmp_path_factory.mktemp("pictures")
+    frame = pd.DataFrame(write_images(folder, 120))
+    frame["path"], frame["truth"] = f"{folder}/" + frame["path"], frame["y"]
+    frame["split"] = np.repeat(["train", "train", "val"], 40)
+    frame.loc[40:79, "y"] = np.nan
+    return frame
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """Each run's pseudo-labels for the unlabelled pictures, in the networks' units."""
+    runs, label = [], BulkLabeler.__call__
+
+    def recording(self):
+        label(self)
+        runs.append(self.method.bulk_labels[0, 40:80, 0].cpu().clone())
+
+    monkeypatch.setattr(BulkLabeler, "__call__", recording)
+    return runs
+
+
+def probe_on(x, y, median, weight=None):
+    weight = torch.ones(len(x), 1) if weight is None else weight
+    rows = Batch({"weak": x}, torch.arange(len(x)), y.nan_to_num(), ~y.isnan(), weight)
+    return LinearProbe(lambda features: [features], [rows], median)
+
+
+def test_the_ridge_has_the_least_error_of_refitting_without_each_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(25, 12))
+    y, kernel = x[:, 0] + rng.normal(size=25), x @ x.T / 12
+    refits = [
+        y - cross_val_predict(KernelRidge(ridge, kernel="precomputed"), kernel, y, cv=LeaveOneOut())
+        for ridge in np.logspace(-4, 1, 11)
+    ]
+    found = best_ridge(torch.tensor(kernel), torch.tensor(y))
+    np.testing.assert_allclose(found.residuals, min(refits, key=np.linalg.norm), rtol=1e-6)
+
+
+@pytest.mark.parametrize("median", [False, True])
+def test_the_probe_gives_the_mean_or_the_median_of_skewed_labels(median):
+    torch.manual_seed(0)
+    x, y = torch.randn(600, 2), torch.empty(600, 1).exponential_()
+    y = y - y.mean()
+    expected = y.median() if median else y.mean()  # about 0.3 apart
+    assert probe_on(x, y, median)(x).median().item() == pytest.approx(expected.item(), abs=0.05)
+
+
+def test_the_probe_is_exact_on_noiseless_skewed_targets_with_gaps():
+    torch.manual_seed(0)
+    x = torch.empty(200, 3).exponential_()
+    truth = x[:, :2] * torch.tensor([2.0, -1.0])
+    y = truth.masked_fill(torch.rand(200, 2) < 0.3, torch.nan)
+    torch.testing.assert_close(probe_on(x, y, median=True)(x), truth, atol=0.01, rtol=0)
+
+
+def test_the_probe_weighs_rows_by_their_inverse_propensity():
+    x, y = torch.zeros(200, 1), torch.tensor([[0.0], [1.0]]).repeat(100, 1)
+    assert probe_on(x, y, False, weight=0.5 + y)(x[:1]).item() == pytest.approx(0.75, abs=0.05)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("encoder", ["cnn", "transformer"])
+def test_the_probe_tells_left_from_right_unless_flips_are_harmless(encoder, mirrored):
+    torch.manual_seed(0)
+    parts = small_cnn(3) if encoder == "cnn" else timm_encoder("test_vit", 3, 64, False, None)
+    describe, x = GridFeatures(parts, mirrored).eval(), torch.randn(2, 3, 64, 64)
+    plain, flipped = (torch.cat(describe(view), dim=1) for view in (x, x.flip(-1)))
+    assert plain.allclose(flipped, atol=1e-5) == mirrored
+
+
+def test_each_target_takes_the_share_that_its_held_out_rows_favour():
+    truth = np.array([[0.0, 0.0, 0.0], [0.0, 0.0, np.nan]])
+    pair, probe = np.array([[1.0, 0.0, 3.0]] * 2), np.array([[-1.0, 2.0, -1.0]] * 2)
+    assert probe_shares(pair, probe, truth, np.ones(2)).tolist() == [0.5, 0, 0.75]
+
+
+def test_each_round_warms_up_and_anneals():
+    config = defaults.resolve(BULK | {"steps": 300, "ramp": 2 / 3}, "image", 100, CPU)
+    rates = [lr_factor(config, step) for step in (0, 100, 199, 200, 250, 299)]
+    assert rates == pytest.approx([0.05, 0.5, 0, 0.1, 0.5, 0], abs=1e-3)
+
+
+def test_the_probe_teaches_networks_that_have_learned_nothing(pictures, made):
+    model = fit(pictures.drop(columns="truth"), target="y", lr=0, **BULK)
+    scaling = model.record.scaling
+    pseudo_labels = made[0].numpy() * scaling.scale + scaling.center
+    assert np.abs(pseudo_labels - pictures.truth[40:80]).mean() < 4  # guessing gives 40
+
+
+def test_the_first_round_is_the_controls_and_the_second_is_not(pictures, tmp_path):
+    for weight in (0, 1):
+        fit(pictures, target="y", out=tmp_path / f"{weight}", unlabeled_weight=weight, **BULK)
+    control, ours = (pd.read_csv(tmp_path / f"{weight}/history.csv") for weight in (0, 1))
+    assert list(ours.step) == [4, 8]
+    assert list(ours.val_mae == control.val_mae) == [True, False]
+    assert list(ours.unlabeled_regression.notna()) == [False, True]
+
+
+def test_calibration_labels_change_no_weight(pictures, tmp_path):
+    fit(pictures, target="y", out=tmp_path / "a", **BULK)
+    held_out = pd.read_csv(tmp_path / "a/validation.csv").query("purpose == 'calibration'")
+    spoiled = pictures.assign(y=pictures.y.mask(pictures.path.isin(held_out.name), -1000))
+    assert (spoiled.y < 0).sum() == 20
+    fit(spoiled, target="y", out=tmp_path / "b", **BULK)
+    assert same_weights(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize("stop", [2, 3, 5])
+def test_a_run_resumes_before_between_or_after_the_rounds(
+    stop, pictures, tmp_path, ucvme, monkeypatch
+):
+    settings = BULK | {"select_by": "rmse"}
+    pictures.to_csv(table := tmp_path / "table.csv", index=False)
+    whole, real_step = fit(table, target="y", out=tmp_path / "whole", **settings), Stepper.__call__
+
+    def stopping_step(self, step, *batches):
+        if step == stop:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return real_step(self, step, *batches)
+
+    monkeypatch.setattr(Stepper, "__call__", stopping_step)
+    command = ["fit", table, "--out", tmp_path / "resumed", *flags("image", **settings)]
+    with pytest.raises(SystemExit, match="143"):
+        ucvme(*command)
+    ucvme(*command)
+    first, second = (pd.read_csv(tmp_path / run / "history.csv") for run in ("whole", "resumed"))
+    assert list(first.val_mae) == list(second.val_mae)
+    pd.testing.assert_frame_equal(whole.predict(table), load(tmp_path / "resumed").predict(table))
+
+
+def test_with_no_selection_rows_the_pair_labels_alone(tables, monkeypatch):
+    monkeypatch.delattr(BulkLabeler, "_probe")
+    model = fit(tables["image"], target="y", **BULK)
+    assert model.record.rows["selection"] == 0
+    assert model.method.bulk_labels[0].count_nonzero() == model.record.rows["unlabeled"]
+
+
+@pytest.mark.parametrize(("kind", "method"), [("table", "ucvme"), ("image", "mean_teacher")])
+def test_other_inputs_and_methods_are_refused(kind, method, tables, tmp_path, refusal):
+    settings = flags(kind, method=method, pseudo_labels="bulk")
+    assert "UCVME on images" in refusal("fit", tables[kind], "--out", tmp_path, *settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, "bulk"),
+        ({"encoder": "resnet18.tv_in1k"}, "bulk"),
+        ({"encoder": "small_cnn"}, "fast"),
+        ({"pretrained": False}, "fast"),
+        ({"method": "rankup"}, "fast"),
+        ({"ramp": 0}, "fast"),
+    ],
+)
+def test_bulk_is_the_default_only_where_a_probe_has_something_to_read(settings, expected):
+    assert defaults.resolve(settings, "image", 1000, CPU).pseudo_labels == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_makes_the_same_pseudo_labels_as_the_cpu(pictures, made):
+    for device in ("cpu", "cuda"):
+        fit(pictures, target="y", lr=0, device=device, **BULK)
+    torch.testing.assert_close(*made, atol=0.05, rtol=0)
