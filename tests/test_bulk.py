@@ -12,6 +12,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from ucvme import defaults, fit, load
+from ucvme.job import Job
 from ucvme.methods.base import Batch
 from ucvme.models.images import small_cnn, timm_encoder
 from ucvme.ridge import best_ridge
@@ -119,6 +120,7 @@ def test_the_first_round_is_the_controls_and_the_second_is_not(pictures, tmp_pat
     for weight in (0, 1):
         fit(pictures, target="y", out=tmp_path / f"{weight}", unlabeled_weight=weight, **BULK)
     control, ours = (pd.read_csv(tmp_path / f"{weight}/history.csv") for weight in (0, 1))
+    ours = ours.head(2)
     assert list(ours.step) == [4, 8]
     assert list(ours.val_mae == control.val_mae) == [True, False]
     assert list(ours.unlabeled_regression.notna()) == [False, True]
@@ -133,13 +135,25 @@ def test_calibration_labels_change_no_weight(pictures, tmp_path):
     assert same_weights(tmp_path / "a", tmp_path / "b")
 
 
-@pytest.mark.parametrize("stop", [2, 3, 5])
+def test_a_round_that_fails_is_repeated_on_labels_alone(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(BulkLabeler, "__call__", lambda self: self.method.bulk_labels[0].fill_(3))
+    settings = BULK | {"target": "y", "steps": 60}
+    misled = fit(pictures, out=tmp_path, unlabeled_weight=50, **settings).record.result
+    control = fit(pictures, unlabeled_weight=0, **settings).record.result
+    history = pd.read_csv(tmp_path / "history.csv", index_col="step")
+    assert history.unlabeled_regression.notna().to_dict() == {30: False, 60: True, 90: False}
+    assert misled["best_step"] == 90 and control["best_step"] == 60
+    assert history.val_mae[90] < history.val_mae[30] < history.val_mae[60]
+
+
+@pytest.mark.parametrize("stop", [2, 3, 5, 7, 9])
 def test_a_run_resumes_before_between_or_after_the_rounds(
     stop, pictures, tmp_path, ucvme, monkeypatch
 ):
-    settings = BULK | {"select_by": "rmse"}
+    errors = {4: 2.0, 8: 3.0, 12: 1.0}  # so the second round is repeated
+    monkeypatch.setattr(Job, "_validate", lambda _, __, ___, step: {"mae": errors[step]})
     pictures.to_csv(table := tmp_path / "table.csv", index=False)
-    whole, real_step = fit(table, target="y", out=tmp_path / "whole", **settings), Stepper.__call__
+    whole, real_step = fit(table, target="y", out=tmp_path / "whole", **BULK), Stepper.__call__
 
     def stopping_step(self, step, *batches):
         if step == stop:
@@ -147,12 +161,11 @@ def test_a_run_resumes_before_between_or_after_the_rounds(
         return real_step(self, step, *batches)
 
     monkeypatch.setattr(Stepper, "__call__", stopping_step)
-    command = ["fit", table, "--out", tmp_path / "resumed", *flags("image", **settings)]
+    command = ["fit", table, "--out", tmp_path / "resumed", *flags("image", **BULK)]
     with pytest.raises(SystemExit, match="143"):
         ucvme(*command)
     ucvme(*command)
-    first, second = (pd.read_csv(tmp_path / run / "history.csv") for run in ("whole", "resumed"))
-    assert list(first.val_mae) == list(second.val_mae)
+    assert whole.record.result["best_step"] == 12
     pd.testing.assert_frame_equal(whole.predict(table), load(tmp_path / "resumed").predict(table))
 
 

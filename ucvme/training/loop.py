@@ -129,7 +129,7 @@ class Trainer:
 
     def _steps(self, bar: tqdm, signals: list[int], end: int) -> None:
         config, progress = self.config, self.progress
-        period_ends = validation_steps(config)
+        period_ends = [*validation_steps(config), end]
         pending: list[Terms] = []
         saved = tick = time.perf_counter()
         for step in range(progress.step, end):
@@ -155,23 +155,32 @@ class Trainer:
             if stop:
                 raise Interrupted(stop)
 
-    def _rounds(self, bar: tqdm) -> None:
-        """Signals act at once between the rounds, since the first has just been saved."""
+    def _round(self, bar: tqdm, end: int) -> None:
+        """Outside a round, all is saved, so signals may act at once."""
+        self.method.train()
         with deferred_signals() as signals:
-            self._steps(bar, signals, self.config.first_round)
-        if self.between_rounds and self.progress.step == self.config.first_round:
+            self._steps(bar, signals, end)
+
+    def _rounds(self, bar: tqdm) -> None:
+        config, progress = self.config, self.progress
+        self._round(bar, config.first_round)
+        if self.between_rounds and progress.step == config.first_round:
             with self._scoring_on_the_clock():
                 self.between_rounds()
-            self.method.train()
-        with deferred_signals() as signals:
-            self._steps(bar, signals, self.config.steps)
+        self._round(bar, config.steps)
+        # Networks that are still learning are held back by fixed pseudo-labels.
+        if self.between_rounds and self.best and progress.best_step <= config.first_round:
+            log.info("The pseudo-labels did not help. Repeating their round on labels alone.")
+            if progress.step == config.steps:
+                load_snapshot(self.method, self.best)
+            bar.total = 2 * config.steps - config.first_round
+            self._round(bar, 2 * config.steps - config.first_round)
 
     def train(self, title: str = "Training") -> Progress:
         """Run or resume the steps, and leave the method at its best checkpoint, ready to score."""
         if self.progress.step:
             log.info("Resuming at step %d of %d.", self.progress.step, self.config.steps)
         bar = progress_bar(title, self.config.steps, self.progress.step, brief=False)
-        self.method.train()
         with reusing_memory(), fixed_layers_cast(self.method, self.device, self.config.precision):
             with bar:
                 self._rounds(bar)

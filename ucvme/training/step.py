@@ -20,8 +20,10 @@ WARMUP = 0.1
 def lr_factor(config: Config, step: int) -> float:
     if config.lr_drops is not None:
         return 0.1 ** sum(step >= round(share * config.steps) for share in config.lr_drops)
-    first = config.first_round  # each round has its own warm-up and cosine
-    step, length = (step, first) if step < first else (step - first, config.steps - first)
+    length = config.first_round  # each round has its own warm-up and cosine
+    if step >= length:
+        step, length = step - length, config.steps - length
+        step %= length  # the second round may be repeated
     warmup = min(1.0, (step + 1) / (WARMUP * length))
     return warmup * (1 + math.cos(math.pi * step / length)) / 2
 
