@@ -3,8 +3,8 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "ucvme"
 LAYERS = (
-    "errors files parallel progress config losses metrics utils ridge models methods datasets training "
-    "inference reporting defaults job fitting estimator demo cli __main__ __init__"
+    "errors files parallel progress config losses metrics utils ridge models methods datasets "
+    "training inference reporting defaults job fitting estimator demo cli __main__ __init__"
 )
 
 

@@ -48,6 +48,10 @@ def _clip(value: float, low: int, high: int) -> int:
     return int(min(max(value, low), high))
 
 
+def _is_resnet(encoder: str) -> bool:
+    return bool(re.match(r"resnet\d", encoder))
+
+
 def _default_encoder(kind: Kind, device: torch.device, pretrained: bool) -> str:
     if kind == "image":  # random weights cannot stay fixed, so all of them train and must be fewer
         return CLIP if pretrained else "vit_small_patch14_dinov2.lvd142m"
@@ -85,7 +89,7 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
         settings |= {"size": 112, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
         settings |= {"batch": min(settings["batch"], 16), "unlabeled_batch": 8}
         settings["steps"] = _clip(0.4 * labels, 100, 4000)
-    elif re.match(r"resnet\d", encoder):
+    elif _is_resnet(encoder):
         settings["frozen_stages"] = 1
         if kind == "video":
             # ImageNet's last stages ignore size and position, which motion consists of.
@@ -101,7 +105,7 @@ def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Setti
 
 
 def _for_clip(depth: int | None) -> Settings:
-    """Its last block serves the matching of captions, and its first four need no tuning."""
+    """The last block is cut and the first four are shared, which is faster and no less exact."""
     return {"size": 128, "depth": 12, "frozen_stages": max((depth or 12) * 5 // 12, 1)}
 
 
@@ -121,7 +125,7 @@ def _for_adapters(labels: int) -> Settings:
 
 
 def _for_bulk(ours: Settings) -> Settings:
-    """These pseudo-labels are better than their students, so they can weigh more than the labels."""
+    """These pseudo-labels are better than their students, so they can outweigh the labels."""
     if ours.get("adapter_rank"):  # a short second round, since each of its rows is dear
         rounds = {"ramp": 0.625, "unlabeled_batch": 16, "unlabeled_weight": 2.0}
     else:
@@ -133,7 +137,7 @@ def _for_bulk(ours: Settings) -> Settings:
 def _for_inputs(
     requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device
 ) -> Settings:
-    pretrained = requested.get("pretrained", True)
+    pretrained = requested["pretrained"]
     encoder = requested.get("encoder") or _default_encoder(kind, device, pretrained)
     ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
     is_clip = kind == "image" and pretrained and encoder == CLIP
@@ -141,23 +145,37 @@ def _for_inputs(
         ours |= {"adapter_rank": rank} | _for_adapters(labels)
     if is_clip:
         ours |= _for_clip(requested.get("depth"))
-    allows_bulk = kind == "image" and issubclass(
-        method_class(requested.get("method", "ucvme")), UCVME
-    )
-    suits_bulk = allows_bulk and pretrained and (rank or re.match(r"resnet\d", encoder))
-    # A ramp that the user sets is a rising weight, which pseudo-labels made at each step have.
-    usual = "bulk" if suits_bulk and "ramp" not in requested else "fast"
-    if requested.get("pseudo_labels", usual) == "bulk":
-        if not allows_bulk:
-            raise UserError("--pseudo-labels bulk is for UCVME on images. Use fast or sampled.")
-        ours |= _for_bulk(ours)
     return ours | {"encoder": encoder}
+
+
+def _in_bulk(requested: Mapping[str, Any], kind: Kind, ours: Settings) -> bool:
+    is_possible = kind == "image" and issubclass(method_class(requested["method"]), UCVME)
+    if "pseudo_labels" in requested:
+        if requested["pseudo_labels"] == "bulk" and not is_possible:
+            raise UserError("--pseudo-labels bulk is for UCVME on images. Use fast or sampled.")
+        return requested["pseudo_labels"] == "bulk"
+    is_measured = "adapter_rank" in ours or _is_resnet(ours["encoder"])
+    # Whoever sets only a ramp means a rising weight, which bulk pseudo-labels do not have.
+    return is_possible and is_measured and requested["pretrained"] and "ramp" not in requested
+
+
+def _scoring(settings: Settings) -> Settings:
+    """How often the checkpoint is scored, and on how many rows, for under 10% of a run."""
+    steps = settings["steps"]
+    if settings.get("adapter_rank"):  # its steps skip patches and layers, and scoring does not
+        rows = _clip(1.5 * steps, 300, 5000)
+        return {"validations": _clip(steps / 400, 1, 10), "selection_rows": rows}
+    # A validation row costs about a seventh of a training pair.
+    affordable = 0.3 * steps * settings["batch"] / settings["validations"]
+    return {"selection_rows": settings.get("selection_rows") or _clip(affordable, 64, 5000)}
 
 
 def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device) -> Config:
     """The user's settings over the method's defaults over the data's."""
-    method = method_class(requested.get("method", "ucvme"))
-    ours = _for_inputs(requested, kind, labels, device)
+    requested = {"method": Config.method, "pretrained": Config.pretrained, **requested}
+    method, ours = method_class(requested["method"]), _for_inputs(requested, kind, labels, device)
+    if _in_bulk(requested, kind, ours):
+        ours |= _for_bulk(ours)
     settings: Settings = {**COMMON, **ours, **method.defaults, **requested}
     settings |= method.preset
     if "lr" in requested and "head_lr" not in requested:
@@ -165,15 +183,6 @@ def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch
     if settings.get("epochs") and "steps" not in requested:
         shown = labels * settings.get("epoch_passes", 1)
         settings["steps"] = settings["epochs"] * max(shown // settings["batch"], 1)
-    if settings.get("adapter_rank"):  # scoring costs most beside these cheap steps
-        steps = settings["steps"]
-        scoring = {
-            "validations": _clip(steps / 400, 1, 10),
-            "selection_rows": _clip(1.5 * steps, 300, 5000),
-        }
-        settings |= {name: requested.get(name, value) for name, value in scoring.items()}
     settings.setdefault("unlabeled_batch", settings["batch"])
-    # A validation row costs about a seventh of a training pair, so this is under 10% of a run.
-    affordable = 0.3 * settings["steps"] * settings["batch"] / settings["validations"]
-    settings.setdefault("selection_rows", _clip(affordable, 64, 5000))
+    settings |= {name: requested.get(name, value) for name, value in _scoring(settings).items()}
     return Config(**settings)

@@ -52,7 +52,7 @@ class GridFeatures(nn.Module):
 
 
 def _scale(stage: Tensor) -> Tensor:
-    """Evens out a stage's features, all but the nearly constant, and gives every stage one share."""
+    """Evens out a stage's features, but for the nearly constant. Each stage gets one share."""
     variance = stage.var(0)
     evened = (variance + 0.1 * variance.mean()).clamp_min(1e-30)
     return (evened * STAGES * (variance / evened).sum()).clamp_min(1e-30).sqrt()
