@@ -12,11 +12,12 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from ucvme import defaults, fit, load
+from ucvme.errors import Interrupted
 from ucvme.job import Job
 from ucvme.methods.base import Batch
 from ucvme.models.images import small_cnn, timm_encoder
 from ucvme.ridge import best_ridge
-from ucvme.training.bulk import BulkLabeler, probe_shares
+from ucvme.training.bulk import BulkLabeler, best_blend
 from ucvme.training.linear_probe import GridFeatures, LinearProbe
 from ucvme.training.step import Stepper, lr_factor
 
@@ -40,11 +41,23 @@ def made(monkeypatch):
     runs, label = [], BulkLabeler.__call__
 
     def recording(self):
-        label(self)
+        assert label(self)
         runs.append(self.method.bulk_labels[0, 40:80, 0].cpu().clone())
+        return True
 
     monkeypatch.setattr(BulkLabeler, "__call__", recording)
     return runs
+
+
+def stop_at(stop, monkeypatch):
+    real_step = Stepper.__call__
+
+    def stopping_step(self, step, *batches):
+        if step == stop:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return real_step(self, step, *batches)
+
+    monkeypatch.setattr(Stepper, "__call__", stopping_step)
 
 
 def probe_on(x, y, median, weight=None):
@@ -100,7 +113,9 @@ def test_the_probe_tells_left_from_right_unless_flips_are_harmless(encoder, mirr
 def test_each_target_takes_the_share_that_its_held_out_rows_favour():
     truth = np.array([[0.0, 0.0, 0.0], [0.0, 0.0, np.nan]])
     pair, probe = np.array([[1.0, 0.0, 3.0]] * 2), np.array([[-1.0, 2.0, -1.0]] * 2)
-    assert probe_shares(pair, probe, truth, np.ones(2)).tolist() == [0.5, 0, 0.75]
+    shares, gain = best_blend(pair, probe, truth, np.ones(2))
+    assert shares.tolist() == [0.5, 0, 0.75] and gain == 1
+    assert best_blend(pair, pair * 0.9, truth, np.ones(2))[1] == pytest.approx(0.1)
 
 
 def test_each_round_warms_up_and_anneals():
@@ -136,7 +151,9 @@ def test_calibration_labels_change_no_weight(pictures, tmp_path):
 
 
 def test_a_round_that_fails_is_repeated_on_labels_alone(pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(BulkLabeler, "__call__", lambda self: self.method.bulk_labels[0].fill_(3))
+    monkeypatch.setattr(
+        BulkLabeler, "__call__", lambda self: self.method.bulk_labels[0].fill_(3).all()
+    )
     settings = BULK | {"target": "y", "steps": 60}
     misled = fit(pictures, out=tmp_path, unlabeled_weight=50, **settings).record.result
     control = fit(pictures, unlabeled_weight=0, **settings).record.result
@@ -153,14 +170,8 @@ def test_a_run_resumes_before_between_or_after_the_rounds(
     errors = {4: 2.0, 8: 3.0, 12: 1.0}  # so the second round is repeated
     monkeypatch.setattr(Job, "_validate", lambda _, __, ___, step: {"mae": errors[step]})
     pictures.to_csv(table := tmp_path / "table.csv", index=False)
-    whole, real_step = fit(table, target="y", out=tmp_path / "whole", **BULK), Stepper.__call__
-
-    def stopping_step(self, step, *batches):
-        if step == stop:
-            os.kill(os.getpid(), signal.SIGTERM)
-        return real_step(self, step, *batches)
-
-    monkeypatch.setattr(Stepper, "__call__", stopping_step)
+    whole = fit(table, target="y", out=tmp_path / "whole", **BULK)
+    stop_at(stop, monkeypatch)
     command = ["fit", table, "--out", tmp_path / "resumed", *flags("image", **BULK)]
     with pytest.raises(SystemExit, match="143"):
         ucvme(*command)
@@ -169,11 +180,16 @@ def test_a_run_resumes_before_between_or_after_the_rounds(
     pd.testing.assert_frame_equal(whole.predict(table), load(tmp_path / "resumed").predict(table))
 
 
-def test_with_no_selection_rows_the_pair_labels_alone(tables, monkeypatch):
-    monkeypatch.delattr(BulkLabeler, "_probe")
-    model = fit(tables["image"], target="y", **BULK)
-    assert model.record.rows["selection"] == 0
-    assert model.method.bulk_labels[0].count_nonzero() == model.record.rows["unlabeled"]
+@pytest.mark.parametrize("reason", ["no selection rows", "a useless probe"])
+def test_unproven_pseudo_labels_leave_the_controls_weights(reason, pictures, tmp_path, monkeypatch):
+    settings = BULK | {"target": "y", "calibration_share": 0.5 if "probe" in reason else 1.0}
+    fit(pictures, out=tmp_path / "control", unlabeled_weight=0, **settings)
+    monkeypatch.setattr(LinearProbe, "__call__", lambda _, x: torch.full((len(x), 1), 100.0))
+    stop_at(5, monkeypatch)
+    with pytest.raises(Interrupted):
+        fit(pictures, out=tmp_path / "ours", **settings)
+    fit(pictures, out=tmp_path / "ours", **settings)
+    assert same_weights(tmp_path / "control", tmp_path / "ours")
 
 
 @pytest.mark.parametrize(("kind", "method"), [("table", "ucvme"), ("image", "mean_teacher")])

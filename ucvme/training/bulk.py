@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ucvme import parallel
 from ucvme.datasets.batches import Batches
+from ucvme.errors import listing
 from ucvme.methods.ucvme import UCVME
 from ucvme.models.images import Parts
 from ucvme.progress import progress_bar
@@ -17,19 +18,21 @@ from ucvme.training.machine import place
 
 PROBE_LABELS = 2000  # its memory grows with them, and its time as their cube
 SHARES = np.linspace(0, 1, 5)
+LEAST_GAIN = 0.02  # students fall short of their pseudo-labels by about this much
 log = logging.getLogger(__name__)
 
 
-def probe_shares(
+def best_blend(
     pair: np.ndarray, probe: np.ndarray, truth: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """For each target, the probe's share that gives the least absolute error. 0 with no rows."""
+) -> tuple[np.ndarray, float]:
+    """Each target's share for the probe, and the part of the pair's absolute error it saves."""
     blends = pair + SHARES[:, None, None] * (probe - pair)
-    return SHARES[np.nansum(np.abs(blends - truth) * weights[:, None], axis=1).argmin(0)]
+    errors = np.nansum(np.abs(blends - truth) * weights[:, None], axis=1)
+    return SHARES[errors.argmin(0)], 1 - errors.min(0).sum() / max(errors[0].sum(), 1e-30)
 
 
 class BulkLabeler:
-    """`truth` and `weights` are the selection rows'. They pick the probe's share, and no more."""
+    """`truth` and `weights` are the selection rows'. They judge the probe, and train nothing."""
 
     def __init__(
         self, method: UCVME, parts: Parts, batches: Batches, truth: np.ndarray, weights: np.ndarray
@@ -43,7 +46,7 @@ class BulkLabeler:
         describe = place(GridFeatures(deepcopy(self.parts), self.mirrored), batches.device).eval()
         return LinearProbe(describe, batches.plain(batches.split.labeled, PROBE_LABELS), median)
 
-    def _opinions(self, rows: np.ndarray, probe: LinearProbe | None) -> Tensor:
+    def _opinions(self, rows: np.ndarray, probe: LinearProbe) -> Tensor:
         """[3, table rows, targets]: the pair's mean, its log-variance and the probe's guess."""
         method, opinions = self.method, torch.zeros(3, *self.batches.targets.shape)
         share = rows[parallel.rank() :: parallel.world_size()]
@@ -53,18 +56,25 @@ class BulkLabeler:
                 views = (x, x.flip(-1)) if self.mirrored else (x,)
                 pair = torch.stack([method.joint_outputs(method.trunk(view)) for view in views])
                 opinions[:2, index] = pair.mean(0).cpu()
-                if probe:
-                    opinions[2, index] = probe(x).cpu()
+                opinions[2, index] = probe(x).cpu()
                 bar.update(len(x))
         return torch.stack(parallel.gather(opinions)).sum(0)
 
-    def __call__(self) -> None:
-        batches, selection = self.batches, self.batches.split.selection
-        probe = self._probe() if len(selection) else None
+    def __call__(self) -> bool:
+        """Whether pseudo-labels were made. They are not, unless they are shown to beat the pair."""
+        selection = self.batches.split.selection
+        if not len(selection):
+            log.info("Too few rows are held out to judge pseudo-labels. Training on labels alone.")
+            return False
+        probe = self._probe()
         pair, _, guess = self._opinions(selection, probe)[:, selection].numpy()
-        shares = probe_shares(pair, guess, self.truth, self.weights)
-        log.info("The linear probe's share of the pseudo-labels: %s.", shares.tolist())
-        rows = batches.second_round_rows()
-        mean, log_var, guess = self._opinions(rows, probe if shares.any() else None)
+        shares, gain = best_blend(pair, guess, self.truth, self.weights)
+        message = "With a share of %s, a linear probe lowers the networks' error by %.1f%%."
+        log.info(message, listing([f"{share:g}" for share in shares]), 100 * gain)
+        if gain < LEAST_GAIN:
+            log.info("That is too little to teach them. Training on labels alone.")
+            return False
+        mean, log_var, guess = self._opinions(self.batches.second_round_rows(), probe)
         blend = mean.lerp(guess, torch.from_numpy(shares).float())
         self.method.bulk_labels.copy_(torch.stack([blend, log_var]))
+        return True

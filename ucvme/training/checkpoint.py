@@ -22,6 +22,7 @@ class Progress:
     seconds: float = 0.0
     best_step: int = 0
     best_score: float | None = None
+    labels_alone: bool = False  # the unlabelled rows were found to have nothing to teach
     history: list[dict[str, float]] = field(default_factory=list)
     sums: dict[str, float] = field(default_factory=dict)  # of each term, since the last entry
 

@@ -38,7 +38,7 @@ def validation_steps(config: Config) -> list[int]:
 
 class Trainer:
     """`validate` scores the method as it stands at a step; `on_history` hears of each new entry;
-    `between_rounds` prepares the unlabelled rows for a second round."""
+    `between_rounds` says whether it has readied the unlabelled rows for a second round."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Trainer:
         validate: Callable[[int], dict[str, float]] | None = None,
         checkpoints: Checkpoints | None = None,
         on_history: Callable[[list[dict[str, float]]], None] | None = None,
-        between_rounds: Callable[[], None] | None = None,
+        between_rounds: Callable[[], bool] | None = None,
     ) -> None:
         self.between_rounds = between_rounds
         self.method, self.batches, self.validate = method, batches, validate
@@ -130,11 +130,12 @@ class Trainer:
     def _steps(self, bar: tqdm, signals: list[int], end: int) -> None:
         config, progress = self.config, self.progress
         period_ends = [*validation_steps(config), end]
+        views = () if progress.labels_alone else self.method.unlabeled_views
         pending: list[Terms] = []
         saved = tick = time.perf_counter()
         for step in range(progress.step, end):
             self._seed(step)
-            pending.append(self.stepper(step, *self.batches.at(step, self.method.unlabeled_views)))
+            pending.append(self.stepper(step, *self.batches.at(step, views)))
             bar.update()
             ends_period = step + 1 in period_ends
             if self.device.type == "cuda" and len(pending) < GPU_SYNC_EVERY and not ends_period:
@@ -166,10 +167,11 @@ class Trainer:
         self._round(bar, config.first_round)
         if self.between_rounds and progress.step == config.first_round:
             with self._scoring_on_the_clock():
-                self.between_rounds()
+                progress.labels_alone = not self.between_rounds()
         self._round(bar, config.steps)
         # Networks that are still learning are held back by fixed pseudo-labels.
-        if self.between_rounds and self.best and progress.best_step <= config.first_round:
+        was_taught = self.between_rounds and not progress.labels_alone
+        if was_taught and self.best and progress.best_step <= config.first_round:
             log.info("The pseudo-labels did not help. Repeating their round on labels alone.")
             if progress.step == config.steps:
                 load_snapshot(self.method, self.best)
