@@ -163,6 +163,13 @@ def test_a_round_that_fails_is_repeated_on_labels_alone(pictures, tmp_path, monk
     assert history.val_mae[90] < history.val_mae[30] < history.val_mae[60]
 
 
+def test_a_round_that_helps_is_kept_and_reported_so(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(Job, "_validate", lambda _, __, ___, step: {"mae": 1 / step})
+    fit(pictures, target="y", out=tmp_path, **BULK)
+    assert list(pd.read_csv(tmp_path / "history.csv").step) == [4, 8]
+    assert "those of step 8.</p>" in (tmp_path / "report.html").read_text()
+
+
 @pytest.mark.parametrize("stop", [2, 3, 5, 7, 9])
 def test_a_run_resumes_before_between_or_after_the_rounds(
     stop, pictures, tmp_path, ucvme, monkeypatch
@@ -190,6 +197,7 @@ def test_unproven_pseudo_labels_leave_the_controls_weights(reason, pictures, tmp
         fit(pictures, out=tmp_path / "ours", **settings)
     fit(pictures, out=tmp_path / "ours", **settings)
     assert same_weights(tmp_path / "control", tmp_path / "ours")
+    assert "labels alone" in (tmp_path / "ours/report.html").read_text()
 
 
 @pytest.mark.parametrize(("kind", "method"), [("table", "ucvme"), ("image", "mean_teacher")])
