@@ -33,11 +33,11 @@ def median_seconds(action: Callable[[], object], repeat: int = 1) -> float:
 
 
 def loading(args: Namespace) -> Rows:
-    """Reading and augmenting a step's batches, with every default augmentation on."""
+    """Reading and augmenting a step's batches, with every augmentation and both views."""
     device = choose_device(args.device)
     cases: list[tuple[Callable[[Path, int], Path], dict[str, Any]]] = [
-        (partial(write_images, side=200), {"encoder": "resnet18"}),
-        (partial(write_images, side=200), {}),
+        (partial(write_images, side=200), {"encoder": "resnet18", "pseudo_labels": "fast"}),
+        (partial(write_images, side=200), {"encoder": "vit_small_patch14_dinov2.lvd142m"}),
         (write_videos, {}),
     ]
     for write, settings in cases:
@@ -49,9 +49,7 @@ def loading(args: Namespace) -> Rows:
             split = replace(job.split, unlabeled=job.split.labeled)
             batches = Batches(samples, source, split, job.scaling, config, device)
             work = Workload(config, device, samples.kind == "video")
-            read = median_seconds(
-                partial(batches.at, config.first_round, work.method.unlabeled_views), 7
-            )
+            read = median_seconds(partial(batches.at, 0, work.method.unlabeled_views), 7)
             step = median_seconds(work.step, 3)
         name = f"{samples.kind}, {config.encoder}, {config.size} px"
         yield {
