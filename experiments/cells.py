@@ -3,32 +3,48 @@
 import hashlib
 import json
 import os
+import platform
 import subprocess
 import time
 import traceback
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from experiments.pseudo_labels import PseudoLabelWatch
 from experiments.recipes import recipe, resolved
 from experiments.tasks import PHANTOM, TASKS, phantom_folder
-from ucvme.config import MACHINE_SETTINGS, Config
+from ucvme.config import MACHINE_SETTINGS, Config, Precision
 from ucvme.errors import UserError
 from ucvme.files import write_json
 from ucvme.fitting import fit
-from ucvme.training.machine import choose_device, describe
+from ucvme.training.machine import choose_device, describe, precision_used
 
 HERE = Path(__file__).parent
+LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pandas", "sklearn", "cv2")
 Outcome = dict[str, Any] | str  # a record, or why there is none
 
 
 def _commit() -> str:
+    """UCVME_COMMIT names it in a copy of the source that has no history."""
     command = ["git", "describe", "--always", "--dirty"]
-    return subprocess.run(command, cwd=HERE, capture_output=True, text=True).stdout.strip()
+    return (
+        os.environ.get("UCVME_COMMIT")
+        or subprocess.run(command, cwd=HERE, capture_output=True, text=True).stdout.strip()
+    )
+
+
+def environment(name: str, precision: Precision) -> dict[str, Any]:
+    device = choose_device(name)
+    versions = {library: import_module(library).__version__ for library in LIBRARIES}
+    return {
+        "device": device.type,
+        "hardware": describe(device),
+        "precision": precision_used(device, precision),
+        "versions": {"python": platform.python_version()} | versions,
+    }
 
 
 @dataclass(frozen=True)
@@ -108,8 +124,7 @@ class Cell:
             **tested,
             "seconds": seconds,
             "test_seconds": round(time.perf_counter() - started, 1),
-            "hardware": describe(choose_device(self.device)),
-            "torch": torch.__version__,
+            **environment(self.device, model.record.config.precision),
             "commit": commit,
             "recipe": self.recipe,
             "config": asdict(model.record.config),

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from experiments.cells import HERE, Cell, attempt
-from experiments.cluster import on_cluster
 from experiments.estimate import estimate_seconds
 from experiments.tasks import PHANTOM, PHANTOM_LABELS, PHANTOM_SPLITS, TASKS
 from ucvme.cli import run_for_user
@@ -109,6 +108,8 @@ def run_grid(args: argparse.Namespace) -> None:
     if args.dry_run:
         return
     if args.cluster:
+        from experiments.cluster import on_cluster  # only this needs submitit
+
         outcomes = on_cluster(cells, args.cluster, args.jobs, args.submit)
     else:
         outcomes = ((cell, attempt(cell)) for cell in cells)

@@ -23,9 +23,9 @@ seen = {"validated": [], "writes": 0, "weights": {}, "steps": []}
 predict_rows, fsync, take_step = ucvme.job.predict_rows, os.fsync, Stepper.__call__
 
 
-def noting_rows(method, source, rows, scaling, quickly=False):
+def noting_rows(method, source, rows, scaling, quickly, rng):
     seen["validated"] += [rows.tolist()] * quickly
-    return predict_rows(method, source, rows, scaling, quickly)
+    return predict_rows(method, source, rows, scaling, quickly, rng)
 
 
 def counting_writes(descriptor):

@@ -32,12 +32,15 @@ def test_an_adapter_starts_as_its_layer_and_equals_the_merged_weights():
     torch.testing.assert_close(*gradients)
 
 
-def test_most_passes_that_learn_and_no_others_lose_patches_and_never_the_class_token():
-    torch.manual_seed(0)
+def test_most_steps_and_no_predictions_lose_patches_and_never_the_class_token():
+    method, seen = build("supervised", SHAPE, **LIGHT), []
+    method.network.encoder.pool.register_forward_pre_hook(lambda _, x: seen.append(x[0].shape[1]))
+    for step in range(8):
+        method.before_step(step)
+        method(batch(2, (5, 64)))
+    assert seen == [5, 3, 3, 3] * 2
     tokens, drop = torch.arange(12.0).expand(2000, 12)[..., None], DropTokens(0.4, 2)
-    passes = [drop(tokens) for _ in range(200)]
-    assert np.mean([kept.equal(tokens) for kept in passes]) == pytest.approx(0.25, abs=0.08)
-    kept = min(passes, key=torch.numel)[..., 0].long()
+    kept = drop(tokens)[..., 0].long()
     assert kept.shape == (2000, 8) and (kept[:, :2] == torch.tensor([0, 1])).all()
     assert (kept.sort().values.diff() > 0).all()
     assert (kept.flatten().bincount()[2:] / 2000).tolist() == pytest.approx([0.6] * 10, abs=0.04)
@@ -52,7 +55,7 @@ def test_each_network_trains_its_own_adapters_on_shared_fixed_weights(precision)
     first, second = (dict(net.encoder.stages.named_parameters()) for net in method.networks)
     before = {name: weight.clone() for name, weight in first.items()}
     rows = batch(4, SHAPE)
-    Stepper(method, method.config, CPU)(50, rows, rows)
+    Stepper(method, CPU, lambda _: (rows, rows))(50, {})
     for name, weight in first.items():
         is_adapter = name.endswith((".down", ".up"))
         assert (weight is second[name]) == weight.equal(before[name]) == (not is_adapter)

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import same_weights, save_image
 from torch import nn
 
@@ -20,9 +23,11 @@ from experiments.reproduce import main, parse_arguments, plan
 from experiments.tasks import TASKS
 from ucvme import UserError, fit
 from ucvme.datasets import utkface
-from ucvme.datasets.phantom import write_phantoms
+from ucvme.datasets.phantom import write_phantoms, write_video
+from ucvme.datasets.video import VideoSource
 from ucvme.inference.outputs import Outputs
 from ucvme.methods import METHODS
+from ucvme.training.step import lr_factor
 
 SHARED = Path(__file__).parents[2] / "shared/data"
 TINY = "encoder=small_cnn,size=16,steps=3,batch=4"
@@ -109,6 +114,8 @@ def test_a_grid_carries_on_skips_what_is_done_and_notices_a_new_recipe(faces, tm
         10,
         0,
     ]
+    assert record["device"] == "cpu" and record["precision"] in ("bf16", "float32")
+    assert record["versions"]["torch"] == torch.__version__ and record["commit"]
     assert [record[k]["n"] for k in ("val", "test", "test_without_twins")] == [20, 10, 9]
 
     main([*common, f"supervised:{TINY}"])
@@ -194,3 +201,35 @@ def test_the_demo_compares_both_runs(tmp_path, ucvme):
     assert "Labels only: MAE" in printed and "With unlabelled images: MAE" in printed
     assert (tmp_path / "demo.png").stat().st_size > 10_000
     assert '"n": 400' in ucvme("evaluate", tmp_path, tmp_path / ".digits/digits.csv").out
+
+
+def test_the_paper_recipes_have_their_sources_values():
+    def config(task, method, labels):
+        return resolved(task, recipe(task, "paper", method), labels)
+
+    assert {config(task, name, 100).precision for task in TASKS for name in METHODS} == {"float32"}
+    assert config("age", "rndb", 1000).steps == 30 * 31
+    echonet = config("lvef", "supervised", 920)
+    assert (echonet.batch, echonet.steps) == (20, 45 * 46)
+    rates = [lr_factor(echonet, 46 * epoch) for epoch in (14, 15, 29, 30)]
+    assert rates == pytest.approx([1, 0.1, 0.1, 0.01])
+
+
+def test_the_papers_clips_ignore_frame_rates_and_start_at_random(tmp_path, monkeypatch):
+    frames = np.broadcast_to(np.arange(0, 240, 8, np.uint8)[:, None, None], (30, 16, 16))
+    for number in range(8):
+        write_video(tmp_path / f"{number}.avi", frames + number, 25 if number % 2 else 50)
+    table = pd.DataFrame({"video": [f"{n}.avi" for n in range(8)], "y": range(8)})
+    table["split"] = ["train"] * 4 + ["val"] * 4
+    read, clips = VideoSource._clips, []
+    monkeypatch.setattr(VideoSource, "_clips", lambda *a: clips.append(read(*a)) or clips[-1])
+    settings = recipe("lvef", "paper", "supervised", TINY + ",frames=4")
+    fit(table, root=tmp_path, target="y", **settings | {"batch": 2})
+    shown = torch.stack([batch for batch in clips if len(batch) == 4]).float().mean((2, 4, 5))
+    np.testing.assert_allclose(shown.diff(dim=2), 16, atol=2)
+    assert shown[:3, :, 0].std(0).mean() > 8  # the same videos, at three validations
+
+
+def test_a_grid_needs_no_submitit():
+    code = "import sys; sys.modules['submitit'] = None; import experiments.reproduce"
+    subprocess.run([sys.executable, "-c", code], cwd=HERE.parent, check=True)

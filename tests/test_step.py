@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -68,7 +69,9 @@ def test_same_loss_and_gradients_as_a_literal_step(encoder, shape, checkpointing
     labeled, unlabeled = (
         replace(b, views={"weak": b.views["weak"].double()}) for b in (labeled, unlabeled)
     )
-    terms = Stepper(place(method, CPU), method.config, CPU).gradients(0, labeled, unlabeled)
+    stepper = Stepper(place(method, CPU), CPU, None)
+    stepper.unlabeled_weight.fill_(10)
+    terms = stepper.gradients(labeled, unlabeled)
     expected = literal_loss(literal, labeled, unlabeled, iter(masks))
     expected.backward()
     total = sum(term * (10 if "unlabeled" in name else 1) for name, term in terms.items())
@@ -94,12 +97,11 @@ def test_the_heads_dropout_variance_is_that_of_many_draws():
     )
 
 
-def test_a_step_has_no_graph_break_and_float32_terms_under_bf16():
+def test_terms_are_float32_under_bf16():
     method = build("ucvme", (3, 16, 16), encoder="small_cnn", **PAPER | {"draws": 1})
     labeled, unlabeled = batch(4, (3, 16, 16)), batch(4, (3, 16, 16))
-    compiled = torch.compile(method, fullgraph=True, backend="eager")
     with torch.autocast("cpu", torch.bfloat16):
-        terms = compiled(labeled) | compiled(labeled, unlabeled)
+        terms = method(labeled) | method(labeled, unlabeled)
     assert [term.dtype for term in terms.values()] == [torch.float32] * 4
 
 
@@ -128,18 +130,25 @@ def test_the_papers_schedule():
     assert counts.sum() == 1984 and counts.max() == 2
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_a_cuda_step_never_waits_for_the_device():
-    from experiments.benchmarks.step import paper_config
-    from experiments.benchmarks.workload import Workload
+def test_recomputed_activations_move_batchnorms_averages_once():
+    def averages(checkpointing):
+        method = build(
+            "supervised", (3, 16, 16), encoder="small_cnn", checkpoint_activations=checkpointing
+        )
+        method(batch(4, (3, 16, 16)))["regression"].backward()
+        return [x for name, x in method.named_buffers() if "running" in name]
 
-    device = torch.device("cuda", 0)
-    work = Workload(paper_config(device, encoder="resnet18", size=64), device, video=False)
-    work.step()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        terms = work.stepper(1, work.labeled, work.unlabeled)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert all(term.isfinite() and term.dtype == torch.float32 for term in terms.values())
+    torch.testing.assert_close(averages(True), averages(False))
+
+
+def test_compiling_covers_every_stage_with_and_without_gradients(monkeypatch):
+    graphs, real = [], torch.compile
+    counting = partial(real, backend=lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", counting)
+    settings = PAPER | {"draws": 1, "strong_augment": {"noise": 0.1}, "compile": True}
+    method, rows = (
+        build("ucvme", (3, 16, 16), encoder="small_cnn", **settings),
+        batch(4, (3, 16, 16)),
+    )
+    Stepper(method, CPU, lambda _: (rows, rows))(0, {})
+    assert len(graphs) == 12  # torch's own limit is 8, after which stages would run uncompiled

@@ -55,6 +55,9 @@ class Config:
     frames: int = setting("Frames in a video clip.", 16, 1, 1024)
     frame_step: int = setting("A clip takes every n-th frame; 0 repeats one.", low=0, high=10_000)
     clips: Clips = setting("Clips averaged to score a video: a count, or all.", 3, 1)
+    echonet_clips: bool = setting(
+        "As EchoNet's code: ignore frame rates, and start validation clips at random.", False
+    )
 
     steps: int = setting("Optimiser steps.", low=1)
     epochs: int | None = setting("Sets the steps, unless they are given.", None, 1)
@@ -109,7 +112,8 @@ class Config:
     device: str = setting("auto, cpu, cuda or cuda:N.", "auto")
     precision: Precision = setting("auto is bf16 where the hardware has it.", "auto")
     checkpoint_activations: bool = setting("Recompute activations to save memory.", False)
-    compile: bool = setting("Run the encoder through torch.compile.", False)
+    compile: bool = setting("Train through torch.compile: faster steps after a slow start.", False)
+    cuda_graph: bool = setting("On CUDA, replay each step as a graph.", True)
     save_seconds: float = setting("Longest time between saves.", 120.0, 0)
     tensorboard: bool = setting("Also write TensorBoard logs into the run folder.", False)
 
@@ -123,7 +127,14 @@ class Config:
 
 
 # These may differ between a run's start and its resumption.
-MACHINE_SETTINGS = ("device", "checkpoint_activations", "compile", "save_seconds", "tensorboard")
+MACHINE_SETTINGS = (
+    "device",
+    "checkpoint_activations",
+    "compile",
+    "cuda_graph",
+    "save_seconds",
+    "tensorboard",
+)
 
 
 def check_ranges(settings: Mapping[str, Any]) -> None:

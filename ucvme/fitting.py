@@ -26,7 +26,7 @@ from ucvme.job import History, Job, Watch
 from ucvme.methods import method_class
 from ucvme.models.build import CUSTOM
 from ucvme.training.checkpoint import Checkpoints, save_tensors, snapshot
-from ucvme.training.machine import choose_device, process_group
+from ucvme.training.machine import choose_device, describe, precision_used, process_group
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +85,8 @@ def _train_and_save(job: Job, record: RunRecord, out: Path | None) -> Model:
         "checkpoint and %(calibration)d calibrate.",
         record.rows,
     )
+    precision = precision_used(job.device, job.config.precision)
+    log.info("Device: %s (%s). Precision: %s.", job.device, describe(job.device), precision)
     if features := raw_names(record.inputs.features):
         log.info("Features: %s.", listing(features, 20))
     method, progress = job.train(job.split, "Training", checkpoints, on_history)

@@ -16,6 +16,7 @@ from ucvme import parallel
 from ucvme.config import Config
 from ucvme.datasets.batches import Batches, TargetScaling
 from ucvme.datasets.probe import harmless_augmentations
+from ucvme.datasets.resident import kept_on
 from ucvme.datasets.samples import Samples
 from ucvme.datasets.source import Source
 from ucvme.datasets.splits import Split, check_given_split, find_units, plan_splits
@@ -57,7 +58,9 @@ class Job:
         check_given_split(samples, digests)
         self.units = find_units(samples, digests)
         self.split, self.folds = plan_splits(samples, self.units, config)
-        source.use(source.learn_spec(self.split.training))
+        spec = source.learn_spec(self.split.training)
+        source.use(replace(spec, fps=None) if config.echonet_clips else spec)
+        self.source = kept_on(device, source)
         self.scaling = TargetScaling.learn(samples.targets[self.split.labeled], config)
         seed_torch(config.seed, device)
         self.backbone = Backbone(config, source.spec.shape, custom)
@@ -111,17 +114,20 @@ class Job:
         facts = (self.samples.columns, self.source.spec, self.scaling, self._batches(split).task)
         return RunRecord(requested, data_digest, self.config, *facts, rows)
 
-    def _predict(self, method: Method, rows: np.ndarray, quickly: bool = False) -> Outputs:
+    def _predict(
+        self, method: Method, rows: np.ndarray, quickly: bool = False, step: int = 0
+    ) -> Outputs:
         """Each process scores its share of the rows, and all get the whole."""
         share = np.array_split(rows, parallel.world_size())[parallel.rank()]
-        outputs = predict_rows(method, self.source, share, self.scaling, quickly)
+        rng = np.random.default_rng([self.config.seed, step])
+        outputs = predict_rows(method, self.source, share, self.scaling, quickly, rng)
         return Outputs.joined(parallel.gather(outputs))
 
     def _validate(self, method: Method, rows: np.ndarray, step: int) -> dict[str, float]:
         """Targets count in units of their scale, and rows by their inverse propensity."""
         if self.watch:
             self.watch(step, partial(self._predict, method, quickly=True))
-        mean, truth = self._predict(method, rows, quickly=True).mean, self.samples.targets[rows]
+        mean, truth = self._predict(method, rows, True, step).mean, self.samples.targets[rows]
         if truth.shape[1] > 1:
             mean, truth = ((y - self.scaling.center) / self.scaling.scale for y in (mean, truth))
         known = ~np.isnan(truth)

@@ -32,6 +32,10 @@ def median_seconds(action: Callable[[], object], repeat: int = 1) -> float:
     return float(np.median(timeit.repeat(action, number=1, repeat=repeat)))
 
 
+def _load(batches: Batches, views: tuple[str, ...]) -> None:
+    batches.assemble(batches.draw(0, views))
+
+
 def loading(args: Namespace) -> Rows:
     """Reading and augmenting a step's batches, with every augmentation and both views."""
     device = choose_device(args.device)
@@ -49,7 +53,7 @@ def loading(args: Namespace) -> Rows:
             split = replace(job.split, unlabeled=job.split.labeled)
             batches = Batches(samples, source, split, job.scaling, config, device)
             work = Workload(config, device, samples.kind == "video")
-            read = median_seconds(partial(batches.at, 0, work.method.unlabeled_views), 7)
+            read = median_seconds(partial(_load, batches, work.method.unlabeled_views), 7)
             step = median_seconds(work.step, 3)
         name = f"{samples.kind}, {config.encoder}, {config.size} px"
         yield {

@@ -18,6 +18,7 @@ from experiments.benchmarks.workload import LiteralWorkload, Workload
 from experiments.recipes import recipe, resolved
 from ucvme.config import Config
 from ucvme.training.machine import choose_device, reusing_memory
+from ucvme.training.replay import WARM_UP
 
 
 def paper_config(**changes: object) -> Config:
@@ -45,7 +46,9 @@ def main() -> None:
     kind = LiteralWorkload if args.literal else Workload
     workload, seconds = kind(config, device, args.encoder == "r2plus1d_18"), []
     with nullcontext() if args.literal else reusing_memory():
-        for _ in range(args.warmup + args.steps):
+        # A step is replayed only once it has been captured.
+        warmup = args.warmup + (WARM_UP + 1) * (device.type == "cuda")
+        for _ in range(warmup + args.steps):
             workload.draw()
             started = time.perf_counter()
             workload.predict() if args.predict else workload.step()
@@ -53,7 +56,7 @@ def main() -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if device.type == "cuda":
         peak = torch.cuda.max_memory_allocated()
-    median = statistics.median(seconds[args.warmup :])
+    median = statistics.median(seconds[warmup:])
     print(json.dumps({"seconds_per_step": round(median, 4), "peak_gib": round(peak / 2**30, 2)}))
 
 

@@ -31,23 +31,30 @@ class Workload:
         self.draw()
 
     def prepare(self) -> None:
-        self.stepper = Stepper(place(self.method, self.device), self.config, self.device)
+        self.stepper = Stepper(place(self.method, self.device), self.device, self.assemble)
 
     def inputs(self, count: int) -> Tensor:
         return in_fast_layout(torch.randn(count, *self.shape))
 
-    def _batch(self, count: int, views: tuple[str, ...]) -> Batch:
-        with self.device:
-            inputs, ones = {name: self.inputs(count) for name in views}, torch.ones(count, 1)
-            return Batch(inputs, torch.arange(count), torch.randn(count, 1), ones.bool(), ones)
+    def _batch(self, views: dict[str, Tensor], target: Tensor) -> Batch:
+        ones = torch.ones_like(target)
+        return Batch(views, torch.arange(len(ones), device=self.device), target, ones.bool(), ones)
+
+    def assemble(self, drawn: dict[str, Tensor]) -> tuple[Batch, Batch | None]:
+        views = {name: drawn[name] for name in self.method.unlabeled_views}
+        labeled = self._batch({"weak": drawn["labeled"]}, drawn["target"])
+        return labeled, self._batch(views, drawn["no target"]) if views else None
 
     def draw(self) -> None:
-        views = self.method.unlabeled_views
-        self.labeled = self._batch(self.config.batch, ("weak",))
-        self.unlabeled = self._batch(self.config.unlabeled_batch, views) if views else None
+        labels, others = self.config.batch, self.config.unlabeled_batch
+        with self.device:
+            self.drawn = {name: self.inputs(others) for name in self.method.unlabeled_views}
+            self.drawn |= {"labeled": self.inputs(labels), "target": torch.randn(labels, 1)}
+            self.drawn["no target"] = torch.zeros(others, 1)
+        self.labeled, self.unlabeled = self.assemble(self.drawn)
 
     def step(self) -> None:
-        terms = self.stepper(self.steps, self.labeled, self.unlabeled)
+        terms = self.stepper(self.steps, self.drawn)
         next(iter(terms.values())).item()
         self.steps += 1
 

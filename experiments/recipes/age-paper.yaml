@@ -5,6 +5,7 @@ augment: {flip: 0.5, shift: 0.025}  # pad 5 and crop
 strong_augment: {}
 target_center: 35
 target_scale: 11
+precision: float32
 optimizer: adam
 lr: 1.0e-4
 head_lr: 1.0e-4

@@ -3,11 +3,13 @@ encoder: r2plus1d_18
 size: 112
 frames: 32
 frame_step: 2
+echonet_clips: true
 clips: 1  # the grid also scores the test split on all clips
 augment: {shift: 0.107}  # pad 12 and crop
 strong_augment: {}
 target_center: 55.6  # raw EF, with the output starting at 55.6
 target_scale: 1
+precision: float32
 optimizer: sgd
 lr: 1.0e-4
 head_lr: 1.0e-4

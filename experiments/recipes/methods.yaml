@@ -2,7 +2,8 @@
 age-paper:
   supervised: {dropout: 0}
   rndb:  # Berg et al.'s own recipe
-    {dropout: 0, lr: 5.0e-4, head_lr: 5.0e-4, size: 224, augment: {flip: 0.5, shift: 0.09, zoom: 0.35}}
+    {dropout: 0, epoch_passes: 1, lr: 5.0e-4, head_lr: 5.0e-4, size: 224,
+     augment: {flip: 0.5, shift: 0.09, zoom: 0.35}}
   mean_teacher: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
   temporal_ensembling: {dropout: 0, unlabeled_weight: 1, ramp: 0.4}
   pseudo_label: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
@@ -11,7 +12,8 @@ age-paper:
   ssdpkl: {dropout: 0, unlabeled_weight: 1}
   rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: &strong {rotate: 0.08, color: 0.4, erase: 0.3}}
 lvef-paper:
-  supervised: {dropout: 0}
+  supervised:  # EchoNet's own recipe
+    {dropout: 0, epochs: 45, validations: 45, batch: 20, lr_drops: [0.3333333333, 0.6666666667]}
   rndb: {dropout: 0}
   mean_teacher: {dropout: 0, unlabeled_weight: 1, ramp: 0.4, momentum: 0.99}
   temporal_ensembling: {dropout: 0, unlabeled_weight: 1, ramp: 0.4}

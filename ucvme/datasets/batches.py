@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ucvme import parallel
 from ucvme.config import Config
 from ucvme.datasets.augment import augment
+from ucvme.datasets.resident import to_device
 from ucvme.datasets.samples import Samples
 from ucvme.datasets.source import InputSpec, Source
 from ucvme.datasets.splits import Split
@@ -37,19 +38,28 @@ class TargetScaling:
 def in_fast_layout(x: Any) -> Any:
     """Channels-last, for a tensor of images or clips; convolutions run faster on it."""
     layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
-    return x if layout is None else x.contiguous(memory_format=layout)
+    return (
+        x if layout is None or torch.compiler.is_exporting() else x.contiguous(memory_format=layout)
+    )
 
 
-def to_device(x: Tensor, device: torch.device) -> Tensor:
-    return x.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else x
+class Standardize(nn.Module):
+    """[B, bands, ...] pixels, as uint8 or as floats, to zero mean and unit deviation."""
 
+    scaling: Tensor
 
-def network_input(
-    raw: Tensor, spec: InputSpec, device: torch.device, strengths: dict[str, float] | None = None
-) -> Tensor:
-    # Band by band while the arithmetic is done: it does not vectorise over three interleaved bands.
-    x = spec.standardize(to_device(raw, device).contiguous())
-    return in_fast_layout(augment(x, strengths or {}))
+    def __init__(self, spec: InputSpec) -> None:
+        super().__init__()
+        self.register_buffer("scaling", torch.tensor([spec.mean, spec.deviation]), persistent=False)
+
+    def forward(self, raw: Tensor, strengths: dict[str, float] | None = None) -> Tensor:
+        # Band by band for the arithmetic, which does not vectorise over three interleaved bands.
+        x = raw.contiguous()
+        if x.ndim > 2:
+            mean, deviation = self.scaling.reshape(2, -1, *[1] * (x.ndim - 2))
+            top = 255 if x.dtype == torch.uint8 else 1
+            x = (x - top * mean) / (top * deviation)
+        return in_fast_layout(augment(x, strengths or {}))
 
 
 def scoring_batch_size(spec: InputSpec, device: torch.device) -> int:
@@ -90,6 +100,7 @@ class Batches:
         device: torch.device,
     ) -> None:
         self.source, self.split, self.config, self.device = source, split, config, device
+        self.standardize = Standardize(source.spec).to(device)
         # Only training labels are copied in, so no batch can carry a held-out one.
         targets = np.full_like(samples.targets, np.nan)
         targets[split.labeled] = (samples.targets[split.labeled] - scaling.center) / scaling.scale
@@ -108,19 +119,10 @@ class Batches:
         self.labeled = Sampler(split.labeled, config.batch, config.epoch_passes, (config.seed, 0))
         self.unlabeled = Sampler(split.unlabeled, config.unlabeled_batch, 1, (config.seed, 1))
 
-    def _batch(self, rows: np.ndarray, views: dict[str, Tensor]) -> Batch:
-        index = to_device(torch.from_numpy(np.ascontiguousarray(rows)), self.device)
+    def _batch(self, index: Tensor, views: dict[str, Tensor]) -> Batch:
         variance = None if self.variance is None else self.variance[index]
         labels = (self.targets[index], self.mask[index], self.weights[index, None], variance)
         return Batch(views, index, *labels)
-
-    def _augmented(self, rows: np.ndarray, names: tuple[str, ...], seed: list[int]) -> Batch:
-        rng, views = np.random.default_rng([self.config.seed, parallel.rank(), *seed]), {}
-        for name in names:
-            strong = self.config.strong_augment if name == "strong" else {}
-            raw, strengths = self.source.read(rows, rng), self.config.augment | strong
-            views[name] = network_input(raw, self.source.spec, self.device, strengths)
-        return self._batch(rows, views)
 
     def has_unlabeled(self, step: int) -> bool:
         config = self.config
@@ -132,16 +134,36 @@ class Batches:
         steps = range(self.config.first_round, self.config.steps)
         return np.unique([self.unlabeled.whole(step) for step in steps])
 
-    def at(self, step: int, unlabeled_views: tuple[str, ...]) -> tuple[Batch, Batch | None]:
-        labeled = self._augmented(self.labeled.at(step), ("weak",), [step, 0])
-        if not (unlabeled_views and self.has_unlabeled(step)):
-            return labeled, None
-        return labeled, self._augmented(self.unlabeled.at(step), unlabeled_views, [step, 1])
+    def draw(self, step: int, unlabeled_views: tuple[str, ...]) -> dict[str, Tensor]:
+        """The host's part of a step: the rows' positions and their raw views, on the device."""
+        halves = [("labeled", self.labeled, ("weak",))]
+        if unlabeled_views and self.has_unlabeled(step):
+            halves.append(("unlabeled", self.unlabeled, unlabeled_views))
+        drawn = {}
+        for number, (half, sampler, views) in enumerate(halves):
+            rng = np.random.default_rng([self.config.seed, parallel.rank(), step, number])
+            rows = sampler.at(step)
+            drawn[half] = torch.tensor(rows)
+            drawn |= {f"{half}/{view}": self.source.read(rows, rng) for view in views}
+        return {name: to_device(x, self.device) for name, x in drawn.items()}
+
+    def _augmented(self, drawn: dict[str, Tensor], half: str) -> Batch:
+        views = {}
+        for name, raw in drawn.items():
+            if (view := name.removeprefix(f"{half}/")) != name:
+                strong = self.config.strong_augment if view == "strong" else {}
+                views[view] = self.standardize(raw, self.config.augment | strong)
+        return self._batch(drawn[half], views)
+
+    def assemble(self, drawn: dict[str, Tensor]) -> tuple[Batch, Batch | None]:
+        """The device's part: labels, scaling and augmentation."""
+        labeled = self._augmented(drawn, "labeled")
+        return labeled, self._augmented(drawn, "unlabeled") if "unlabeled" in drawn else None
 
     def plain(self, rows: np.ndarray, most: int = 10_000) -> Iterator[Batch]:
         """Some of the rows, shuffled and unaugmented, the same in every process."""
         rows = np.random.default_rng(self.config.seed).permutation(rows)[:most]
         size = scoring_batch_size(self.source.spec, self.device)
         for positions, raw in self.source.scoring_batches(rows, size, clips=1):
-            x = network_input(raw, self.source.spec, self.device)
-            yield self._batch(rows[positions], {"weak": x})
+            index = to_device(torch.tensor(rows[positions]), self.device)
+            yield self._batch(index, {"weak": self.standardize(to_device(raw, self.device))})

@@ -32,15 +32,6 @@ class InputSpec:
     frame_step: int = 1
     features: list[dict[str, Any]] = field(default_factory=list)
 
-    def standardize(self, pixels: Tensor) -> Tensor:
-        """[B, bands, ...] pixels, as uint8 or as floats, to zero mean and unit deviation."""
-        if self.kind == "table":
-            return pixels
-        scaling = torch.tensor([self.mean, self.deviation]).to(pixels.device, non_blocking=True)
-        mean, deviation = scaling.reshape(2, -1, *[1] * (pixels.ndim - 2))
-        top = 255 if pixels.dtype == torch.uint8 else 1
-        return (pixels - top * mean) / (top * deviation)
-
 
 class Source:
     """The inputs of a table's rows. Set `spec`, from `learn_spec` or a run, before reading."""
@@ -59,7 +50,7 @@ class Source:
         raise NotImplementedError
 
     def scoring_batches(
-        self, rows: np.ndarray, size: int, clips: Clips
+        self, rows: np.ndarray, size: int, clips: Clips | np.random.Generator
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Raw inputs, each with its position in `rows`. A video's position comes once a clip."""
         for start in range(0, len(rows), size):

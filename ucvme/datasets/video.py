@@ -34,10 +34,12 @@ class VideoSource(Source):
         speed = video.fps / self.spec.fps if video.fps > 0 and self.spec.fps else 1
         return (np.arange(self.spec.shape[1]) * self.spec.frame_step * speed).round().astype(int)
 
-    def starts(self, row: int, clips: Clips = "all") -> np.ndarray:
-        """Every frame at which a whole clip fits, or the middles of `clips` equal shares."""
+    def starts(self, row: int, clips: Clips | np.random.Generator = "all") -> np.ndarray:
+        """Every frame at which a whole clip fits, the middles of equal shares, or a random one."""
         video = self.videos[row]
         count = max(video.length - self._offsets(video)[-1], 1)
+        if isinstance(clips, np.random.Generator):
+            return clips.integers(count, size=1)
         if clips == "all" or clips >= count:
             return np.arange(count)
         return ((np.arange(clips) + 0.5) * count / clips).astype(int)
@@ -53,12 +55,10 @@ class VideoSource(Source):
         return torch.from_numpy(clips).permute(0, 4, 1, 2, 3)
 
     def read(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Tensor:
-        if rng is None:
-            return self._clips([(row, self.starts(row, 1)[0]) for row in rows])
-        return self._clips([(row, rng.choice(self.starts(row))) for row in rows])
+        return self._clips([(row, self.starts(row, rng or 1)[0]) for row in rows])
 
     def scoring_batches(
-        self, rows: np.ndarray, size: int, clips: Clips
+        self, rows: np.ndarray, size: int, clips: Clips | np.random.Generator
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         every = ((at, start) for at, row in enumerate(rows) for start in self.starts(row, clips))
         while chunk := list(islice(every, size)):

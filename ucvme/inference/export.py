@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ucvme.datasets.batches import Standardize
 from ucvme.datasets.features import encode_features, raw_names
 from ucvme.errors import import_extra
 from ucvme.files import atomic
@@ -25,6 +26,7 @@ class Standalone(nn.Module):
     def __init__(self, model: Model, coverage: float | None) -> None:
         super().__init__()
         self.method, self.spec = model.method, model.record.inputs
+        self.standardize = Standardize(self.spec)
         scaling, gains = model.record.scaling, [c.gain for c in model.record.calibration]
         gains = np.multiply(gains, scaling.scale if self.method.has_variance else 1).tolist()
         self.constants = torch.tensor(
@@ -34,7 +36,7 @@ class Standalone(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         if self.spec.kind == "table":
             x = encode_features(x, self.spec.features)
-        mean, aleatoric, epistemic = forward(self.method, self.spec.standardize(x))
+        mean, aleatoric, epistemic = forward(self.method, self.standardize(x))
         center, scale, gain, half_width = self.constants
         own = (aleatoric + epistemic).sqrt() if self.method.has_variance else torch.ones_like(mean)
         prediction, std = center + scale * mean, gain * own

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucvme.datasets.batches import TargetScaling, network_input, scoring_batch_size
+from ucvme.datasets.batches import Standardize, TargetScaling, scoring_batch_size
+from ucvme.datasets.resident import to_device
 from ucvme.datasets.source import Source
 from ucvme.methods.base import Method
 from ucvme.progress import progress_bar
@@ -44,16 +45,22 @@ def forward(method: Method, x: Tensor, quickly: bool = False) -> Tensor:
 
 @torch.no_grad()
 def predict_rows(
-    method: Method, source: Source, rows: np.ndarray, scaling: TargetScaling, quickly: bool = False
+    method: Method,
+    source: Source,
+    rows: np.ndarray,
+    scaling: TargetScaling,
+    quickly: bool = False,
+    rng: np.random.Generator | None = None,
 ) -> Outputs:
     """Stream the rows, averaging a video's clips. `quickly` is for validation during training."""
     config, device = method.config, next(method.parameters()).device
     sums, counts = np.zeros((len(rows), 3, len(scaling.scale))), np.zeros((len(rows), 1, 1))
-    size = scoring_batch_size(source.spec, device)
+    size, standardize = scoring_batch_size(source.spec, device), Standardize(source.spec).to(device)
+    clips = config.clips if not quickly else rng if config.echonet_clips and rng else 1
     bar = progress_bar("Scoring", len(rows))
     with bar, autocast(device, config.precision if quickly else config.predict_precision):
-        for positions, raw in source.scoring_batches(rows, size, 1 if quickly else config.clips):
-            values = forward(method, network_input(raw, source.spec, device), quickly)
+        for positions, raw in source.scoring_batches(rows, size, clips):
+            values = forward(method, standardize(to_device(raw, device)), quickly)
             np.add.at(sums, positions, values.transpose(0, 1).double().cpu().numpy())
             np.add.at(counts, positions, 1)
             bar.update(positions[-1] + 1 - bar.n)

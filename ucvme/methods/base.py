@@ -1,6 +1,6 @@
 """What the loop gives a method, and what it asks of one."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from ucvme.config import Config
 from ucvme.losses.weighting import masked_mean
+from ucvme.models.adapters import DropTokens
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import random_dropout
 
 Terms = dict[str, Tensor]
+WHOLE_EVERY = 4  # one step in four sees every patch, as predictions do, which would else be biased
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,18 @@ class Method(nn.Module):
     has_variance: ClassVar[bool] = False
     defaults: ClassVar[dict[str, Any]] = {}  # settings that the user may override
     preset: ClassVar[dict[str, Any]] = {}  # settings that define the method
+    # Whether a CUDA graph may replay the terms: they read no tensor's value and no changing state.
+    capturable: ClassVar[bool]
+
+    def __init_subclass__(cls) -> None:
+        """A graph would silently freeze the Python of a method that was not written for one."""
+        cls.capturable = vars(cls).get("capturable", cls.__module__.startswith(__package__))
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
         super().__init__()
         self.trunk = backbone.trunk
         self.config = config
+        self.has_known_stages = len(backbone.parts[0]) > 1
         self.drop = partial(random_dropout, rate=config.dropout)
 
     def labeled_terms(self, batch: Batch) -> Terms:
@@ -81,6 +90,15 @@ class Method(nn.Module):
     def predict_quickly(self, x: Tensor) -> Prediction:
         """What validation uses during training."""
         return self.predict(x)
+
+    def before_step(self, step: int) -> Hashable:
+        """Called before each step, counted from 0. Steps that run other code return other keys."""
+        if not self.config.token_drop:
+            return None
+        for module in self.modules():
+            if isinstance(module, DropTokens):
+                module.active = step % WHOLE_EVERY > 0
+        return step % WHOLE_EVERY > 0
 
     def after_step(self, step: int) -> None:
         """Called once the optimiser has made its step, counted from 1."""

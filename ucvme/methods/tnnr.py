@@ -41,10 +41,10 @@ class TNNR(Method):
         return self.drop(self.encoder(batch.views["weak"], self.drop))
 
     def labeled_terms(self, batch: Batch) -> Terms:
-        features, rows = self._features(batch), torch.arange(len(batch.index))
+        features = self._features(batch)
+        rows = torch.arange(len(features), device=features.device)
         # Each row meets the next few: all pairs would cost the square of a table's large batch.
-        partners = (rows + torch.arange(1, min(len(rows), 9))[:, None]) % len(rows)
-        partners = partners.to(features.device, non_blocking=True)
+        partners = (rows + rows[1:9, None]) % len(rows)
         wanted = batch.target - batch.target[partners]
         errors = (self.difference(features, features[partners]) - wanted).square()
         weights = batch.weight * batch.weight[partners]

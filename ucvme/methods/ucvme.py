@@ -1,6 +1,7 @@
 """UCVME (Dai, Li and Cheng, 2023) and its ablations."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +12,9 @@ from ucvme.losses import UCVMELoss
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import FixedDropout
-from ucvme.models.networks import BayesianRegressor, statistics_held
+from ucvme.models.encoder import statistics_held
+from ucvme.models.networks import BayesianRegressor, weights_cast_once
+from ucvme.models.streams import side_by_side
 
 
 class UCVME(Method):
@@ -37,7 +40,9 @@ class UCVME(Method):
             self.register_buffer("bulk_labels", torch.zeros(2, task.rows, task.targets))
 
     def _both(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_var = torch.stack([network(x, self.drop) for network in self.networks], dim=1)
+        mean, log_var = torch.stack(
+            side_by_side(x.device, lambda net: net(x, self.drop), self.networks), dim=1
+        )
         return mean, log_var
 
     def labeled_terms(self, batch: Batch) -> Terms:
@@ -50,7 +55,9 @@ class UCVME(Method):
         if self.config.pseudo_labels == "fast":
             return network.suffix(h)
         # One pass a draw: stacked along the batch, the draws would share BatchNorm statistics.
-        return torch.stack([network.suffix(h, self.drop) for _ in range(self.config.draws)]).mean(0)
+        with weights_cast_once(h.device):
+            draws = [network.suffix(h, self.drop) for _ in range(self.config.draws)]
+        return torch.stack(draws).mean(0)
 
     def joint_outputs(self, x: Tensor) -> Tensor:
         """[2, batch, targets]: the pair's mean and log-variance, with dropout off."""
@@ -61,15 +68,18 @@ class UCVME(Method):
             mean, log_var = self.bulk_labels[:, batch.index]
             return self.loss.unlabeled_terms(self._both(batch.views["strong"]), (mean, log_var))
         weak, strong = batch.views["weak"], batch.views.get("strong")
-        # The paper's single view updates BatchNorm's averages, as its authors' code does.
-        with nullcontext() if strong is None else statistics_held(self.networks):
+        each, networks = partial(side_by_side, weak.device), self.networks
+        # The paper's single view updates BatchNorm's averages, as its authors' code does. Averages
+        # from unlabelled rows, which vary less than memorised ones, spread the predictions wider.
+        with nullcontext() if strong is None else statistics_held(networks):
             # Nothing before the first dropout is random, so on one view all passes share it.
             with torch.set_grad_enabled(strong is None):
-                started = [(network, network.encoder.prefix(weak)) for network in self.networks]
-            pseudo = torch.stack([self._pseudo_label(*pair) for pair in started]).mean(0)
+                started = each(lambda net: net.encoder.prefix(weak), networks)
+            pseudo = torch.stack(each(self._pseudo_label, networks, started)).mean(0)
             if strong is not None:
-                started = [(network, network.encoder.prefix(strong)) for network in self.networks]
-            mean, log_var = torch.stack([net.suffix(h, self.drop) for net, h in started], dim=1)
+                started = each(lambda net: net.encoder.prefix(strong), networks)
+            students = each(lambda net, h: net.suffix(h, self.drop), networks, started)
+        mean, log_var = torch.stack(students, dim=1)
         return self.loss.unlabeled_terms((mean, log_var), (pseudo[0], pseudo[1]))
 
     def _combine(self, outputs: list[Tensor], unsampled: Tensor | float = 0.0) -> Prediction:

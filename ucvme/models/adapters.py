@@ -8,8 +8,6 @@ from torch.nn import functional as F
 
 from ucvme.models.images import PatchEmbedding
 
-WHOLE_PASSES = 0.25
-
 
 class Adapted(nn.Module):
     """A fixed linear layer plus a trained product of two thin matrices, which starts at zero."""
@@ -36,15 +34,16 @@ def _add_adapters(module: nn.Module, rank: int) -> None:
 
 
 class DropTokens(nn.Module):
-    """Most passes that learn see a random subset of the patches. The others see them all, as
-    predictions do, which would else be biased."""
+    """While `active`, passes that learn see a random subset of the patches."""
+
+    active = True
 
     def __init__(self, rate: float, prefix_tokens: int) -> None:
         super().__init__()
         self.rate, self.prefix_tokens = rate, prefix_tokens
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if not (self.training and torch.is_grad_enabled()) or torch.rand(()) < WHOLE_PASSES:
+        if not (self.active and self.training and torch.is_grad_enabled()):
             return tokens
         count, length, width = tokens.shape
         priority = torch.rand(count, length, device=tokens.device)

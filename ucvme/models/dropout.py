@@ -21,7 +21,9 @@ def random_dropout(x: Tensor, rate: float) -> Tensor:
     if x.is_cuda:
         return F.dropout(x, rate)
     # The CPU generator is serial and slow; cutting each 64-bit draw in four quarters its cost.
-    draws = torch.randint(-(2**63), 2**63 - 1, (-(-x.numel() // 4),)).view(torch.int16)
+    draws = torch.randint(-(2**63), 2**63 - 1, (-(-x.numel() // 4),), device=x.device).view(
+        torch.int16
+    )
     keep = draws >= round(rate * 2**16) - 2**15
     layout = torch.empty_like(x, dtype=torch.bool).stride()
     return (x * keep.as_strided(x.shape, layout)).mul_(1 / (1 - rate))

@@ -1,12 +1,31 @@
 """An encoder is a list of stages, with dropout before the last few, and a pooling module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ucvme.models.dropout import Dropout, no_dropout
+
+
+@contextmanager
+def statistics_held(module: nn.Module) -> Iterator[None]:
+    """BatchNorm's running averages ignore the batches that pass meanwhile."""
+    norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+    momenta = [norm.momentum for norm in norms]
+    for norm in norms:
+        norm.momentum = 0.0
+    try:
+        yield
+    finally:
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
+
+
+def run_stage(stage: nn.Module, x: Tensor) -> Tensor:
+    return stage(x)
 
 
 class Encoder(nn.Module):
@@ -26,11 +45,15 @@ class Encoder(nn.Module):
         self.width = width
         self.first_dropout = max(len(stages) - dropout_stages, 0)
         self.checkpoint_activations = checkpoint_activations
+        self.train_stage: Callable[[nn.Module, Tensor], Tensor] = run_stage  # or a compiled one
 
     def _run(self, stage: nn.Module, x: Tensor) -> Tensor:
+        if not self.training:
+            return stage(x)
         if self.checkpoint_activations and torch.is_grad_enabled():
-            return checkpoint(stage, x, use_reentrant=False)
-        return stage(x)
+            contexts = nullcontext(), statistics_held(stage)  # the recomputation is no new batch
+            return checkpoint(stage, x, use_reentrant=False, context_fn=lambda: contexts)
+        return self.train_stage(stage, x)
 
     def prefix(self, x: Tensor) -> Tensor:
         for stage in list(self.stages)[: self.first_dropout]:

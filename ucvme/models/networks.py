@@ -11,18 +11,13 @@ from ucvme.models.encoder import Encoder
 
 
 @contextmanager
-def statistics_held(module: nn.Module) -> Iterator[None]:
-    """BatchNorm's running averages ignore these batches. Unlabelled rows' features vary less than
-    memorised ones', and averages taken from them would spread the predictions too wide."""
-    norms = [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
-    momenta = [norm.momentum for norm in norms]
-    for norm in norms:
-        norm.momentum = 0.0
-    try:
+def weights_cast_once(device: torch.device) -> Iterator[None]:
+    """For repeated passes without gradients. Their casts must not reach a pass that has them."""
+    with torch.autocast(
+        device.type, enabled=torch.is_autocast_enabled(device.type), cache_enabled=True
+    ):
         yield
-    finally:
-        for norm, momentum in zip(norms, momenta, strict=True):
-            norm.momentum = momentum
+    torch.clear_autocast_cache()
 
 
 class Head(nn.Linear):

@@ -72,14 +72,20 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.latest, self.best = folder / "checkpoint.safetensors", folder / "best.safetensors"
+        self.best_saved: Weights | None = None
 
-    def save_best(self, weights: Weights) -> None:
-        if parallel.rank() == 0:
-            save_tensors(self.best, weights)
-
-    def save(self, method: nn.Module, optimizer: torch.optim.Optimizer, progress: Progress) -> None:
+    def save(
+        self,
+        method: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        progress: Progress,
+        best: Weights | None,
+    ) -> None:
         if parallel.rank() > 0:
             return
+        if best is not None and best is not self.best_saved:
+            save_tensors(self.best, best)
+            self.best_saved = best
         tensors = {f"method/{name}": x for name, x in snapshot(method).items()}
         for number, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{number}/{name}": x for name, x in state.items()}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from torch import nn
 from tqdm import tqdm
 
 from ucvme import parallel
@@ -27,6 +28,7 @@ from ucvme.training.machine import (
 from ucvme.training.step import Stepper
 
 GPU_SYNC_EVERY = 20  # steps between looks at the loss, each of which waits for the device
+SAVING_SHARE = 0.03  # on a fast card, saving at every validation would take longer than the steps
 log = logging.getLogger(__name__)
 
 
@@ -53,7 +55,7 @@ class Trainer:
         self.method, self.batches, self.validate = method, batches, validate
         self.checkpoints, self.on_history = checkpoints, on_history
         self.config, self.device = batches.config, batches.device
-        self.stepper = Stepper(method, self.config, self.device)
+        self.stepper = Stepper(method, self.device, batches.assemble)
         self.progress = Progress()
         self.best: Weights | None = None
         if checkpoints:
@@ -113,19 +115,17 @@ class Trainer:
         if math.isfinite(score) and (progress.best_score is None or score < progress.best_score):
             progress.best_score, progress.best_step = score, progress.step
             self.best = snapshot(self.method)
-            if self.checkpoints:
-                self.checkpoints.save_best(self.best)
         if self.on_history:
             self.on_history(progress.history)
 
     def _save(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.stepper.parameters):
+        if not nn.utils.get_total_norm(self.stepper.parameters).isfinite():
             raise UserError(
                 f"The weights stopped being finite at step {self.progress.step}. The last good "
                 "checkpoint is kept. Try a lower --lr, in a new run."
             )
         if self.checkpoints:
-            self.checkpoints.save(self.method, self.stepper.optimizer, self.progress)
+            self.checkpoints.save(self.method, self.stepper.optimizer, self.progress, self.best)
 
     def _steps(self, bar: tqdm, signals: list[int], end: int) -> None:
         config, progress = self.config, self.progress
@@ -133,9 +133,10 @@ class Trainer:
         views = () if progress.labels_alone else self.method.unlabeled_views
         pending: list[Terms] = []
         saved = tick = time.perf_counter()
+        saving = 0.0
         for step in range(progress.step, end):
             self._seed(step)
-            pending.append(self.stepper(step, *self.batches.at(step, views)))
+            pending.append(self.stepper(step, self.batches.draw(step, views)))
             bar.update()
             ends_period = step + 1 in period_ends
             if self.device.type == "cuda" and len(pending) < GPU_SYNC_EVERY and not ends_period:
@@ -150,9 +151,16 @@ class Trainer:
             now = time.perf_counter()
             progress.seconds, tick = progress.seconds + now - tick, now
             stop = max(parallel.gather(max(signals, default=0)))
-            if stop or ends_period or now - saved >= config.save_seconds:
+            is_cheap = saving <= max(SAVING_SHARE * (now - saved), 0.1)
+            if (
+                stop
+                or step + 1 == end
+                or (ends_period and is_cheap)
+                or now - saved >= config.save_seconds
+            ):
                 self._save()
                 saved = time.perf_counter()
+                saving = saved - now
             if stop:
                 raise Interrupted(stop)
 

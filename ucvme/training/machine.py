@@ -57,8 +57,14 @@ def describe(device: torch.device) -> str:
     )
 
 
+def precision_used(device: torch.device, precision: Precision) -> Precision:
+    if precision == "auto":
+        return "bf16" if has_bf16(device) else "float32"
+    return precision
+
+
 def _uses_bf16(device: torch.device, precision: Precision) -> bool:
-    return precision == "bf16" or (precision == "auto" and has_bf16(device))
+    return precision_used(device, precision) == "bf16"
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
