@@ -1,6 +1,9 @@
-PYTHON ?= python3
-BIN := .venv/bin
-INSTALLED := .venv/.installed
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
+# With `VENV=`, nothing is installed and PYTHON runs the checkout: make gpu PYTHON=python3 VENV=
+VENV ?= .venv
+RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON)) -m
+INSTALLED := $(if $(VENV),$(VENV)/.installed-$(VERSION))
 
 DATA ?= data
 SCALE ?= paper
@@ -11,37 +14,41 @@ GRID = --data "$(DATA)" --scale $(SCALE) $(if $(METHODS),--methods $(METHODS)) \
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+$(VENV)/.installed-$(VERSION): pyproject.toml
+	@$(PYTHON) -c "" 2>/dev/null || { echo "$(PYTHON) is missing: get it with 'uv python install \
+	$(VERSION)' or from python.org, or name it with PYTHON=/path/to/python." >&2; exit 1; }
+	@# An environment of another Python cannot be upgraded in place.
+	@if [ -f $(VENV)/pyvenv.cfg ] && [ "$$($(VENV)/bin/python -V)" != "$$($(PYTHON) -V)" ]; \
+	then $(PYTHON) -m venv --clear $(VENV); else $(PYTHON) -m venv $(VENV); fi
+	$(RUN) pip install --quiet --editable ".[dev]"
 	touch $@
 
 demo: install
-	$(BIN)/ucvme demo --out runs/demo
+	$(RUN) ucvme demo --out runs/demo
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(RUN) pytest -q -n 2
 
 test-slow: install
-	$(BIN)/pytest -q -n 2 -m slow
+	$(RUN) pytest -q -n 2 -m slow
 
 lint: install
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
 
 reproduce-age: install
-	$(BIN)/python -m experiments.reproduce age $(GRID)
+	$(RUN) experiments.reproduce age $(GRID)
 
 reproduce-lvef: install
-	$(BIN)/python -m experiments.reproduce lvef $(GRID)
+	$(RUN) experiments.reproduce lvef $(GRID)
 
 tables: install
-	$(BIN)/jupyter execute notebooks/*.ipynb
+	$(RUN) jupyter execute notebooks/*.ipynb
 
 bench: install
-	$(BIN)/python -m experiments.benchmarks.run $(FLAGS)
+	$(RUN) experiments.benchmarks.run $(FLAGS)
 
 gpu: install
-	$(BIN)/pytest -q -m gpu
-	$(BIN)/python -m experiments.benchmarks.run --device cuda $(FLAGS)
+	$(RUN) pytest -q -m gpu
+	$(RUN) experiments.benchmarks.run --device cuda $(FLAGS)

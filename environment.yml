@@ -2,9 +2,7 @@
 name: ucvme
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python=3.12
-  - pytorch>=2.11
-  - torchvision>=0.26
+  - python=3.14  # as in .python-version
   - pip
   - pip:
-      - --editable .  # the rest, from pyproject.toml: conda-forge's jsonargparse is too old
+      - --editable .  # the libraries, at the versions in pyproject.toml

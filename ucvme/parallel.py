@@ -1,10 +1,6 @@
 """What a process needs to know of its peers under `torchrun`. Alone, it is rank 0 of 1."""
 
-from typing import TypeVar
-
 import torch.distributed as dist
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -15,7 +11,7 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's value, in rank order. All of them must call it."""
     values = [value] * world_size()
     if len(values) > 1:

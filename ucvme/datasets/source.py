@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from ucvme.errors import UserError, listing
 from ucvme.progress import progress_bar
 
 Kind = Literal["image", "video", "table"]
-T = TypeVar("T")
 MAX_PIXELS = 100_000_000
 
 
@@ -82,7 +81,7 @@ def check_frame_size(width: int, height: int) -> None:
         raise UserError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def decode_all(paths: Sequence[Path], decode: Callable[[Path], T]) -> Iterator[T]:
+def decode_all[T](paths: Sequence[Path], decode: Callable[[Path], T]) -> Iterator[T]:
     """Decode files in threads, in order. Once all are tried, one error lists the failures."""
 
     def attempt(path: Path) -> T | UserError:

@@ -6,7 +6,7 @@ from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ from ucvme.models.build import Backbone
 from ucvme.training.checkpoint import load_snapshot, load_tensors
 from ucvme.training.machine import choose_device, place, reusing_memory
 
-Data: TypeAlias = str | Path | pd.DataFrame | Table
+type Data = str | Path | pd.DataFrame | Table
 DEFAULT_COVERAGE = 0.9
 log = logging.getLogger(__name__)
 

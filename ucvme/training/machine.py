@@ -7,7 +7,6 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -18,7 +17,6 @@ from ucvme.datasets.batches import in_fast_layout
 from ucvme.errors import UserError
 from ucvme.models.adapters import Adapted
 
-M = TypeVar("M", bound=nn.Module)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 
 
@@ -87,7 +85,7 @@ def fixed_layers_cast(
         layers.float()
 
 
-def place(module: M, device: torch.device) -> M:
+def place[M: nn.Module](module: M, device: torch.device) -> M:
     """Move a module to the device, with its convolutions channels-last."""
     for layer in module.to(device).modules():
         if isinstance(layer, nn.Conv2d | nn.Conv3d):
