@@ -48,7 +48,7 @@ def test_clips_span_the_same_time_and_short_videos_are_padded(tmp_path):
     ]
     source = VideoSource(paths, size=8, frames=5, frame_step=10)
     source.use(source.learn_spec(np.array([0])))
-    times = source.read(np.arange(4)).float().mean((1, 3, 4)).numpy()
+    times = source.read(np.arange(4))[..., 3:5, :].float().mean((1, 3, 4)).numpy()
     np.testing.assert_allclose(times[:3], [[60, 80, 100, 120, 140]] * 3, atol=4)
     np.testing.assert_allclose(times[3], [0, 20, 40, 99, 99], atol=2)
     assert list(source.starts(0, 3)) == [10, 30, 50] and len(source.starts(0)) == 60
@@ -83,7 +83,7 @@ def test_cut_off_empty_and_overlong_videos_are_refused(run, tmp_path, refusal, m
     (tmp_path / "cut.avi").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "empty.mp4").touch()
     write_clock(tmp_path / "long.avi", 2.5, 50)
-    monkeypatch.setattr("ucvme.datasets.video_files.MAX_FRAMES", 110)
+    monkeypatch.setattr("ucvme.datasets.source.MAX_FRAMES", 110)
     message = refusal("predict", run, tmp_path, "--out", tmp_path / "p.csv")
     assert (
         "of 100 frames" in message and "empty.mp4 (empty" in message and "limit of 110" in message
@@ -92,7 +92,7 @@ def test_cut_off_empty_and_overlong_videos_are_refused(run, tmp_path, refusal, m
 
 def test_a_real_dicom_loop(run, tmp_path, ucvme):
     path = shutil.copy(pydicom.examples.get_path("ybr_color"), tmp_path / "loop.dcm")
-    frames, fps = decode_video(path, 32)
+    frames, fps, _ = decode_video(path, 32)
     assert len(frames) == 30 and fps == pytest.approx(30, abs=0.01)
     assert frames[0, 16, 0].max() < 20  # black, which unconverted YBR would show as 0, 128, 128
     ucvme("predict", run, tmp_path, "--out", tmp_path / "p.csv")
@@ -126,7 +126,7 @@ def test_phantoms_have_echonets_layout_and_train_from_it(tmp_path, ucvme):
     write_phantoms(tmp_path, 8, 3, 2)
     listed = pd.read_csv(tmp_path / "FileList.csv")
     assert ",".join(listed) == "FileName,EF,ESV,EDV,FrameHeight,FrameWidth,FPS,NumberOfFrames,Split"
-    frames, fps = decode_video(tmp_path / "Videos" / f"{listed.FileName[0]}.avi", 112)
+    frames, fps, _ = decode_video(tmp_path / "Videos" / f"{listed.FileName[0]}.avi", 112)
     assert (len(frames), fps) == (listed.NumberOfFrames[0], listed.FPS[0])
     table, _ = echonet_table(tmp_path, 5)
     assert table.groupby("split").EF.count().to_dict() == {"train": 5, "val": 3, "test": 2}

@@ -19,12 +19,20 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
+class MissingExtra(UserError):
+    """The input may be sound, but the library that reads it is not installed."""
+
+    @classmethod
+    def of(cls, module: str, extra: str) -> "MissingExtra":
+        return cls(f'This needs {module}. In your clone of ucvme, run: pip install ".[{extra}]"')
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:
         return import_module(module)
     except ImportError:
-        raise UserError(f"This needs {module}: install ucvme with its [{extra}] extra.") from None
+        raise MissingExtra.of(module, extra) from None
 
 
 class Interrupted(KeyboardInterrupt):

@@ -141,6 +141,8 @@ def fit(
             labels = int((samples.labeled & (samples.split == "train")).sum())
             config = defaults.resolve(requested | machine, samples.kind, labels, device)
         source = open_source(samples.kind, samples.table, samples.paths, samples.features, config)
+        if earlier and samples.paths and earlier.inputs.kind == samples.kind:
+            source.use(earlier.inputs)  # a resumed run keeps its decoders
         digest = _data_digest(samples, stack.enter_context(closing(source)))
         if out and earlier and earlier.data_digest != digest:
             raise UserError(f"{out} holds a run on other data. Choose a new --out.")

@@ -1,146 +1,184 @@
 """Images, decoded and resized once into a scratch file, so that memory stays bounded."""
 
-import hashlib
 import io
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
-import cv2
 import numpy as np
-import tifffile
 import torch
 from PIL import Image
 from torch import Tensor
 
+from ucvme.datasets import first_decoding
+from ucvme.datasets.image_files import open_image
+from ucvme.datasets.pixels import (
+    Frames,
+    Origin,
+    batch_type,
+    check_rescaling,
+    conform,
+    digest,
+    in_units,
+    pixel_digest,
+    resize,
+    scaled,
+    white_of,
+    with_origins,
+)
 from ucvme.datasets.source import (
+    DECODING,
+    MAX_IMAGE_BYTES,
     InputSpec,
     Source,
     check_frame_size,
     decode_all,
+    name_of,
     pixel_statistics,
     spread,
 )
-from ucvme.errors import UserError
+from ucvme.errors import UserError, first_line
 from ucvme.files import cache_folder
 
-MAX_IMAGE_BYTES = 2**31
-TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # failures are reported below
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # [size, size, bands], as uint8 or else as float32 with NaN where missing
+    digest: int
+    origin: Origin
 
 
-def _multiband_tiff(data: bytes) -> np.ndarray | None:
-    """All bands of a TIFF that OpenCV would cut down; None for an ordinary picture."""
-    with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        series, page = tiff.series[0], tiff.pages.first
-        check_frame_size(page.imagewidth, page.imagelength)
-        if series.nbytes > MAX_IMAGE_BYTES:
-            raise UserError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GiB decoded")
-        bands = series.size // (page.imagewidth * page.imagelength)
-        has_alpha = bands in (2, 4) and any(page.extrasamples) and page.bitspersample == 8
-        is_colour = bands == 3 and page.photometric > 1 and page.planarconfig == 1
-        if bands == 1 or has_alpha or is_colour:
-            return None
-        spatial = [series.axes.index(axis) for axis in "YX"]
-        pixels = np.moveaxis(series.asarray(), spatial, [0, 1])
-        if series.axes == "QYX" and page.samplesperpixel == 1 and page.imagewidth < bands:
-            pixels = series.asarray()  # [height, width, bands], saved as a stack of pages
-        return pixels.reshape(*pixels.shape[:2], -1)
+class Entry(NamedTuple):
+    """A decoded image's place in the scratch file."""
+
+    offset: int
+    dtype: np.dtype
+    bands: int
+    digest: int
+    origin: Origin
 
 
-def _pixels(data: bytes) -> np.ndarray:
-    if data.startswith(TIFF_SIGNATURES):
-        if (bands := _multiband_tiff(data)) is not None:
-            return bands
-    else:
-        check_frame_size(*Image.open(io.BytesIO(data)).size)  # reads the header alone
-    # imdecode refuses a cut-off JPEG, which imread would pad with grey. These flags keep the
-    # bit depth, apply EXIF rotation and drop alpha.
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
-    if pixels is None:
-        raise UserError("cut off or not an image")
-    return pixels[..., None] if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+def _array_frames(array: np.ndarray) -> Frames:
+    if array.ndim not in (2, 3) or array.dtype.kind not in "buif" or not array.size:
+        raise UserError(f"{array.dtype} of shape {array.shape}, not height × width [× bands]")
+    check_frame_size(array.shape[1], array.shape[0])
+    return Frames.still(np.atleast_3d(array))
 
 
-def resize(pixels: np.ndarray, size: int) -> np.ndarray:
-    """[height, width, bands] to [size, size, bands]."""
-    if pixels.shape[:2] == (size, size):
-        return pixels
-    method = cv2.INTER_AREA if max(pixels.shape[:2]) > size else cv2.INTER_LINEAR
-    fours = (pixels[..., band : band + 4] for band in range(0, pixels.shape[2], 4))  # OpenCV's most
-    return np.dstack([cv2.resize(part, (size, size), interpolation=method) for part in fours])
+def _decode(item: Path | np.ndarray, size: int, decoding: int, bands: int | None) -> Decoded:
+    if isinstance(item, Path) and decoding == 1:
+        with suppress(Exception):  # what decoding 1 cannot read, it has no predictions to keep for
+            data = item.read_bytes()
+            pixels = first_decoding.image_pixels(data)
+            origin = Origin(1, white_of(pixels.dtype))
+            resized = first_decoding.resize(scaled(pixels, origin.white), size)
+            return Decoded(resized, digest(data), origin)
+    frames = open_image(item, bands) if isinstance(item, Path) else _array_frames(item)
+    if frames.count > 1:
+        raise UserError(f"a video of {frames.count} frames, in a run that takes images")
+    pixels = next(frames.pixels)
+    resized = resize(scaled(pixels, frames.white), size)
+    return Decoded(resized, pixel_digest(pixels), frames.origin(pixels))
 
 
-def digest(data: bytes | memoryview) -> int:
-    return int.from_bytes(hashlib.sha256(data).digest()[:8])
-
-
-def decode_image(path: Path, size: int) -> tuple[np.ndarray, int]:
-    """[size, size, bands], as uint8 or else as float32, and a digest of the file."""
-    if not 0 < path.stat().st_size <= MAX_IMAGE_BYTES:
+def decode_image(
+    item: Path | np.ndarray, size: int, decoding: int = DECODING, bands: int | None = None
+) -> Decoded:
+    if isinstance(item, Path) and not 0 < item.stat().st_size <= MAX_IMAGE_BYTES:
         raise UserError(f"empty, or over the limit of {MAX_IMAGE_BYTES >> 30} GiB")
-    data = path.read_bytes()
     try:
-        pixels = _pixels(data)
-    except UserError:
+        return _decode(item, size, decoding, bands)
+    except (UserError, PermissionError):
         raise
     except Image.DecompressionBombError:
         raise UserError("far over the limit on pixels") from None
-    except Exception:  # three decoders, each with its own types for a bad file
+    except Image.UnidentifiedImageError:
         raise UserError("cut off or not an image") from None
-    if pixels.dtype != np.uint8:
-        top = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "ui" else 1
-        pixels = pixels.astype(np.float32) / top
-        if not np.isfinite(pixels).all():
-            raise UserError("holds NaN or infinite pixels")
-    return resize(pixels, size), digest(data)
+    except Exception as error:  # each decoder has its own types for a bad file
+        raise UserError(f"cut off or not an image: {first_line(error)}") from None
 
 
-def _unit_range(pixels: np.ndarray) -> np.ndarray:
-    return pixels.astype(np.float32) / 255 if pixels.dtype == np.uint8 else pixels
+def _as_colour(bands: int) -> int:
+    return 3 if bands == 1 else bands  # pretrained encoders take grey as colour
 
 
 class ImageSource(Source):
-    def __init__(self, paths: Sequence[Path], size: int) -> None:
-        self.paths, self.size = paths, size
+    """Of files, or of arrays that are [height, width] or [height, width, bands]."""
+
+    def __init__(self, items: Sequence[Path | np.ndarray], size: int) -> None:
+        self.items, self.size, self.decoding = items, size, DECODING
         # It has no name on disk, so it vanishes with the process, however that ends.
         self.file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        self.entries: list[tuple[int, np.dtype, int]] = []
-        digests = []
-        for pixels, content in decode_all(paths, partial(decode_image, size=size)):
-            self.entries.append((self.file.tell(), pixels.dtype, pixels.shape[2]))
+
+    def _store(self, items: Sequence[Path | np.ndarray], bands: int | None = None) -> list[Entry]:
+        decode = partial(decode_image, size=self.size, decoding=self.decoding, bands=bands)
+        entries = []
+        for pixels, content, origin in decode_all(items, decode):
+            offset = self.file.seek(0, io.SEEK_END)
             self.file.write(pixels.tobytes())
-            digests.append(content)
-        self.digests = np.array(digests, np.uint64)
+            entries.append(Entry(offset, pixels.dtype, pixels.shape[2], content, origin))
+        return entries
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Decoded when first needed, so that a saved spec can choose the decoders."""
+        return self._store(self.items)
+
+    @cached_property
+    def digests(self) -> np.ndarray:  # type: ignore[override]
+        return np.array([entry.digest for entry in self.entries], np.uint64)
 
     def _image(self, row: int, bands: int) -> np.ndarray:
-        offset, dtype, own_bands = self.entries[row]
-        self.file.seek(offset)
-        pixels = np.frombuffer(self.file.read(self.size**2 * own_bands * dtype.itemsize), dtype)
-        return np.broadcast_to(pixels.reshape(self.size, self.size, -1), (*[self.size] * 2, bands))
+        entry = self.entries[row]
+        self.file.seek(entry.offset)
+        data = self.file.read(self.size**2 * entry.bands * entry.dtype.itemsize)
+        pixels = np.frombuffer(data, entry.dtype).reshape(self.size, self.size, -1)
+        return np.broadcast_to(pixels, (self.size, self.size, bands))
 
-    def _check_bands(self, wanted: int) -> None:
-        for path, (_, _, bands) in zip(self.paths, self.entries, strict=True):
-            if bands != wanted and (bands, wanted) != (1, 3):
-                raise UserError(f"{path} has {bands} bands where {wanted} are needed. Replace it.")
+    def _require_bands(self, wanted: int) -> None:
+        for row, entry in enumerate(self.entries):
+            if wanted not in (entry.bands, _as_colour(entry.bands)):
+                # One TIFF alone may not show whether its last band is alpha; the others do.
+                self.entries[row] = again = self._store([self.items[row]], wanted)[0]
+                if wanted not in (again.bands, _as_colour(again.bands)):
+                    name = name_of(self.items[row], row)
+                    raise UserError(
+                        f"{name} has {entry.bands} bands where {wanted} are needed. Replace it."
+                    )
 
     def learn_spec(self, rows: np.ndarray) -> InputSpec:
-        bands = max(self.entries[row][2] for row in rows)
-        bands = 3 if bands == 1 else bands  # pretrained encoders take grey as colour
-        self._check_bands(bands)
-        sample = (_unit_range(self._image(row, bands)) for row in spread(rows, 128))
-        return InputSpec("image", (bands, self.size, self.size), *pixel_statistics(sample))
+        bands = Counter(_as_colour(self.entries[row].bands) for row in rows).most_common(1)[0][0]
+        self._require_bands(bands)
+        spec = InputSpec("image", (bands, self.size, self.size))
+        spec = with_origins(spec, [self.entries[row].origin for row in rows], self.decoding)
+        mean, deviation = pixel_statistics(
+            in_units(self._image(row, bands), self.entries[row].origin, spec)
+            for row in spread(rows, 128)
+        )
+        return replace(spec, mean=mean, deviation=deviation)
 
     def use(self, spec: InputSpec) -> None:
-        self._check_bands(spec.shape[0])
+        if spec.decoding != self.decoding:
+            self.decoding = spec.decoding
+            for decoded in ("entries", "digests"):
+                vars(self).pop(decoded, None)
+        self._require_bands(spec.shape[0])
+        origins = [entry.origin for entry in self.entries]
+        check_rescaling(self.items, origins, spec)
+        self.dtype = batch_type(origins, spec)
         super().use(spec)
 
     def read(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Tensor:
-        images = [self._image(row, self.spec.shape[0]) for row in rows]
-        if any(image.dtype != np.uint8 for image in images):
-            images = [_unit_range(image) for image in images]
-        return torch.from_numpy(np.ascontiguousarray(np.stack(images))).permute(0, 3, 1, 2)
+        bands = self.spec.shape[0]
+        images = np.empty((len(rows), self.size, self.size, bands), self.dtype)
+        for at, row in enumerate(rows):
+            frames = self._image(row, bands)[None]
+            images[at] = conform(frames, self.entries[row].origin, self.spec, self.dtype)[0]
+        return torch.from_numpy(images).permute(0, 3, 1, 2)
 
     def close(self) -> None:
         self.file.close()

@@ -1,15 +1,24 @@
 """Finding the files that a table or a folder names."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 
-from ucvme.datasets.source import Kind
-from ucvme.datasets.tables import Table
-from ucvme.errors import UserError, listing
+import numpy as np
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".jp2")
-VIDEO_SUFFIXES = (".avi", ".mp4", ".mov", ".mkv", ".webm", ".m4v", ".dcm", ".dicom")
-SUFFIXES = {"image": IMAGE_SUFFIXES, "video": VIDEO_SUFFIXES}
+from ucvme.datasets.formats import (
+    CONTAINER_SUFFIXES,
+    PICTURE_SUFFIXES,
+    STILL_OR_LOOP_SUFFIXES,
+    format_of,
+    kind_of_file,
+)
+from ucvme.datasets.source import Kind, spread
+from ucvme.datasets.tables import Table
+from ucvme.errors import UserError, import_extra, listing
+
+IMAGE_SUFFIXES = PICTURE_SUFFIXES
+VIDEO_SUFFIXES = CONTAINER_SUFFIXES + STILL_OR_LOOP_SUFFIXES
 log = logging.getLogger(__name__)
 
 
@@ -53,14 +62,18 @@ def paths_in(table: Table, column: str, root: Path) -> list[Path]:
 
 
 def kind_of(paths: list[Path]) -> Kind:
-    """Files with neither kind's suffix go with the rest, and fail there if they are missing."""
+    """Files that show no kind go with the rest, and fail there if they cannot be read."""
     image, video = (
         next((path for path in paths if path.suffix.lower() in suffixes), None)
-        for suffixes in SUFFIXES.values()
+        for suffixes in (PICTURE_SUFFIXES, CONTAINER_SUFFIXES)
     )
     if image and video:
         raise UserError(f"{image} is an image and {video} a video. A run takes one kind.")
-    return "video" if video else "image"
+    if video:
+        return "video"
+    sample = spread(np.arange(len(paths)), 201)  # reading every header would be slow
+    kinds = Counter(kind_of_file(paths[row]) for row in sample)
+    return "video" if kinds["video"] >= max(kinds["image"], 1) else "image"
 
 
 def files_in(folder: Path, kind: Kind) -> list[str]:
@@ -68,13 +81,15 @@ def files_in(folder: Path, kind: Kind) -> list[str]:
     if kind == "table":
         raise UserError(f"{folder} is a folder, but this run takes a table of features.")
     entries = sorted(folder.iterdir())
-    names = [
-        entry.name
-        for entry in entries
-        if entry.suffix.lower() in SUFFIXES[kind] and entry.name[0] != "." and not entry.is_dir()
-    ]
+    visible = [entry for entry in entries if entry.name[0] != "." and not entry.is_dir()]
+    names = [entry.name for entry in visible if kind_of_file(entry, damaged=kind) == kind]
+    if not names and kind == "video":  # a video run can be trained on loops of one frame
+        names = [entry.name for entry in visible if format_of(entry) == "dicom"]
     if not names:
-        raise UserError(f"{folder} holds no {kind} ({listing(SUFFIXES[kind])}).")
+        if any(format_of(entry) is None and not entry.suffix for entry in visible):
+            import_extra("pydicom", "dicom")  # scanners write files with no suffix
+        suffixes = IMAGE_SUFFIXES if kind == "image" else VIDEO_SUFFIXES
+        raise UserError(f"{folder} holds no {kind} ({listing(suffixes)}).")
     if skipped := len(entries) - len(names):
         log.info("Passed over %d hidden files, folders and other files in %s.", skipped, folder)
     return names

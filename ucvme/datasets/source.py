@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +12,14 @@ import torch
 from torch import Tensor
 
 from ucvme.config import Clips
-from ucvme.errors import UserError, listing
+from ucvme.errors import MissingExtra, UserError, listing
 from ucvme.progress import progress_bar
 
 Kind = Literal["image", "video", "table"]
 MAX_PIXELS = 100_000_000
+MAX_IMAGE_BYTES = 2**31
+MAX_FRAMES = 100_000
+DECODING = 2  # raised whenever a file that could be read before comes out as other pixels
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class InputSpec:
     fps: float | None = None  # the frame rate that `frame_step` refers to
     frame_step: int = 1
     features: list[dict[str, Any]] = field(default_factory=list)
+    # The defaults from here on describe runs that were saved without these fields.
+    decoding: int = 1  # the version of the decoders and of resizing
+    aspect: float | None = None  # width / height that fills the square; None stretches any shape
+    white: int | None = None  # the stored value that is scaled to 1; None for measurements
+    eight_bit: bool = False  # ordinary 8-bit grey or colour, as pretrained encoders saw
+    rescaled: bool = False  # trained on DICOM whose stored values all needed their rescaling
 
 
 class Source:
@@ -66,14 +75,14 @@ def spread(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def pixel_statistics(samples: Iterator[np.ndarray]) -> tuple[list[float], list[float]]:
-    """Each band's mean and deviation, over [..., bands] arrays scaled to 0..1."""
+    """Each band's mean and deviation, over [..., bands] arrays. NaN is left out."""
     moments = []
     for sample in samples:
-        pixels = sample.reshape(-1, sample.shape[-1]).astype(float)
-        moments.append((pixels.mean(0), pixels.var(0)))
-    means, variances = np.stack(moments, axis=1)
-    deviation = np.sqrt(variances.mean(0) + means.var(0))
-    return means.mean(0).tolist(), np.where(deviation > 0, deviation, 1).tolist()
+        pixels = np.ma.masked_invalid(sample.reshape(-1, sample.shape[-1]).astype(float))
+        moments.append(np.ma.stack([pixels.mean(0), pixels.var(0)]))
+    means, variances = np.ma.stack(moments, axis=1)
+    deviation = np.sqrt((variances.mean(0) + means.var(0)).filled(0))
+    return means.mean(0).filled(0).tolist(), np.where(deviation > 0, deviation, 1).tolist()
 
 
 def check_frame_size(width: int, height: int) -> None:
@@ -81,29 +90,49 @@ def check_frame_size(width: int, height: int) -> None:
         raise UserError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
 
 
-def decode_all[T](paths: Sequence[Path], decode: Callable[[Path], T]) -> Iterator[T]:
+def check_length(frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise UserError(f"over the limit of {MAX_FRAMES:,} frames")
+
+
+def check_decoded_bytes(count: int) -> None:
+    if count > MAX_IMAGE_BYTES:
+        raise UserError(f"over the limit of {MAX_IMAGE_BYTES >> 30} GiB decoded")
+
+
+def name_of(item: Path | np.ndarray, row: int) -> str:
+    return str(item) if isinstance(item, Path) else f"array {row}"
+
+
+def decode_all[Item: Path | np.ndarray, T](
+    items: Sequence[Item], decode: Callable[[Item], T]
+) -> Iterator[T]:
     """Decode files in threads, in order. Once all are tried, one error lists the failures."""
 
-    def attempt(path: Path) -> T | UserError:
+    def attempt(row: int) -> T | UserError:
+        item = items[row]
         try:
-            if not path.is_file():
+            if isinstance(item, Path) and not item.is_file():
                 raise UserError("missing")
-            return decode(path)
+            return decode(item)
+        except MissingExtra as error:
+            raise MissingExtra(f"Cannot read {name_of(item, row)}. {error}") from None
         except (UserError, PermissionError) as error:
-            return UserError(f"{path} ({getattr(error, 'strerror', error)})")
+            return UserError(f"{name_of(item, row)} ({getattr(error, 'strerror', error)})")
 
-    failures, remaining = [], iter(paths)
-    progress = progress_bar("Reading", len(paths))
+    failures, progress = [], progress_bar("Reading", len(items))
     with ThreadPoolExecutor(torch.get_num_threads()) as pool, progress:
-        while chunk := list(islice(remaining, 256)):  # bounds what waits in memory
+        for chunk in batched(range(len(items)), 256):  # bounds what waits in memory
             for result in pool.map(attempt, chunk):
                 progress.update()
                 if isinstance(result, UserError):
                     failures.append(result)
                 else:
                     yield result
+    if failures and not isinstance(items[0], Path):
+        raise UserError(f"{len(failures)} arrays are not pictures: {listing(failures, 5)}.")
     if failures:
         raise UserError(
-            f"{len(failures)} of {len(paths)} files cannot be read: {listing(failures, 20)}.\n"
+            f"{len(failures)} of {len(items)} files cannot be read: {listing(failures, 20)}.\n"
             "Replace them, remove their rows, or point --root at their folder."
         )

@@ -1,7 +1,8 @@
 """Clips of videos: the same span of time at any frame rate, padded where a video is short."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -10,25 +11,57 @@ import torch
 from torch import Tensor
 
 from ucvme.config import Clips
-from ucvme.datasets.source import InputSpec, Source, decode_all, pixel_statistics, spread
+from ucvme.datasets.pixels import (
+    batch_type,
+    check_rescaling,
+    conform,
+    in_units,
+    mean_colour,
+    with_origins,
+)
+from ucvme.datasets.source import DECODING, InputSpec, Source, decode_all, pixel_statistics, spread
 from ucvme.datasets.video_files import CachedVideo
 
 
 class VideoSource(Source):
     def __init__(self, paths: Sequence[Path], size: int, frames: int, frame_step: int) -> None:
-        self.videos = list(decode_all(paths, partial(CachedVideo.open, size=size)))
-        self.digests = np.array([video.digest for video in self.videos], np.uint64)
+        self.paths, self.decoding = paths, DECODING
         self.shape, self.frame_step = (3, frames, size, size), frame_step
+
+    @cached_property
+    def videos(self) -> list[CachedVideo]:
+        """Decoded when first needed, so that a saved spec can choose the decoders."""
+        decode = partial(CachedVideo.open, size=self.shape[-1], decoding=self.decoding)
+        return list(decode_all(self.paths, decode))
+
+    @cached_property
+    def digests(self) -> np.ndarray:  # type: ignore[override]
+        return np.array([video.digest for video in self.videos], np.uint64)
 
     def typical_length(self, rows: np.ndarray) -> int:
         return int(np.median([self.videos[row].length for row in rows]))
 
     def learn_spec(self, rows: np.ndarray) -> InputSpec:
-        videos = (self.videos[row] for row in spread(rows, 128))
-        sample = (video.frames(spread(np.arange(video.length), 8)) / 255 for video in videos)
         rates = sorted(self.videos[row].fps for row in rows if self.videos[row].fps > 0)
         fps = rates[len(rates) // 2] if rates else None
-        return InputSpec("video", self.shape, *pixel_statistics(sample), fps, self.frame_step)
+        spec = InputSpec("video", self.shape, fps=fps, frame_step=self.frame_step)
+        spec = with_origins(spec, [self.videos[row].origin for row in rows], self.decoding)
+        sample = (
+            in_units(video.frames(spread(np.arange(video.length), 8)), video.origin, spec)
+            for video in (self.videos[row] for row in spread(rows, 128))
+        )
+        mean, deviation = pixel_statistics(sample)
+        return replace(spec, mean=mean, deviation=deviation)
+
+    def use(self, spec: InputSpec) -> None:
+        if spec.decoding != self.decoding:
+            self.decoding = spec.decoding
+            for decoded in ("videos", "digests"):
+                vars(self).pop(decoded, None)
+        origins = [video.origin for video in self.videos]
+        check_rescaling(self.paths, origins, spec)
+        self.dtype = batch_type(origins, spec)
+        super().use(spec)
 
     def _offsets(self, video: CachedVideo) -> np.ndarray:
         speed = video.fps / self.spec.fps if video.fps > 0 and self.spec.fps else 1
@@ -45,13 +78,15 @@ class VideoSource(Source):
         return ((np.arange(clips) + 0.5) * count / clips).astype(int)
 
     def _clips(self, wanted: Sequence[tuple[int, int]]) -> Tensor:
-        clips = np.empty((len(wanted), *self.spec.shape[1:], 3), np.uint8)
+        clips = np.empty((len(wanted), *self.spec.shape[1:], 3), self.dtype)
         for clip, (row, start) in zip(clips, wanted, strict=True):
             video = self.videos[row]
             indices = start + self._offsets(video)
             indices = indices[indices < video.length]
-            clip[: len(indices)] = video.frames(indices)
-            clip[len(indices) :] = np.round(np.multiply(self.spec.mean, 255))
+            clip[: len(indices)] = conform(
+                video.frames(indices), video.origin, self.spec, self.dtype
+            )
+            clip[len(indices) :] = mean_colour(self.spec, self.dtype)
         return torch.from_numpy(clips).permute(0, 4, 1, 2, 3)
 
     def read(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Tensor:
