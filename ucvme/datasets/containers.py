@@ -11,15 +11,17 @@ from ucvme.datasets.pixels import Frames
 from ucvme.datasets.source import check_frame_size, check_length
 from ucvme.errors import UserError
 
+MP4_BOXES = b"ftyp moov mdat moof sidx free skip wide uuid".split()
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # failures are reported below
 
 
 def _riff_chunk(head: bytes) -> int:
-    return 8 + int.from_bytes(head[4:8], "little") if head.startswith(b"RIFF") else 0
+    length = int.from_bytes(head[4:8], "little")  # all ones in a file written to a pipe
+    return 8 + length if head.startswith(b"RIFF") and length < 2**32 - 1 else 0
 
 
 def _mp4_box(head: bytes) -> int:
-    length = int.from_bytes(head[:4]) if head[4:8].isalnum() else 0
+    length = int.from_bytes(head[:4]) if head[4:8] in MP4_BOXES else 0
     return int.from_bytes(head[8:16]) if length == 1 else length
 
 
@@ -55,13 +57,18 @@ def _ends_early(path: Path) -> bool:
             if not (length := part_length(file.read(24))):
                 break
             position += length
-        file.seek(max(size - 2048, 0))
-        unwritten = not any(file.read())  # a download reserves its space before it fills it
-    return position > size or unwritten
+    return position > size
 
 
-def open_container(path: Path, enough: float = 1) -> Frames:
-    """A file that shows less than `enough` of the frames in its header is checked for a cut."""
+def _ends_blank(path: Path) -> bool:
+    """A download reserves its space before it fills it."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 2048, 0))
+        return not any(file.read())
+
+
+def open_container(path: Path, enough: float | None = None) -> Frames:
+    """With `enough`, that share of the frames in its header passes a file unchecked."""
     capture = cv2.VideoCapture(str(path.resolve()), cv2.CAP_FFMPEG)
     promised = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
     check_length(promised)
@@ -74,9 +81,13 @@ def open_container(path: Path, enough: float = 1) -> Frames:
             times.append(capture.get(cv2.CAP_PROP_POS_MSEC) / 1000)
             check_length(len(times))
             yield cv2.cvtColor(result[1], cv2.COLOR_BGR2RGB)
-        if len(times) >= promised * enough:
+        if enough and len(times) >= promised * enough:
             return
-        if _ends_early(path):
+        if len(times) >= promised:
+            if times and _ends_early(path):  # some counts are worked out from what is left
+                raise UserError(f"cut off after {len(times)} frames")
+            return
+        if _ends_early(path) or _ends_blank(path):
             raise UserError(f"cut off: {len(times)} of {promised} frames")
         if any(capture.grab() for _ in range(min(promised - len(times), 1000))):
             raise UserError(f"damaged after {len(times)} of {promised} frames")

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from ucvme.datasets.dicom import open_dicom
 from ucvme.datasets.formats import format_of
@@ -97,6 +97,10 @@ def _tiff(tiff: tifffile.TiffFile, data: bytes, wanted_bands: int | None) -> Fra
     series, page = tiff.series[0], tiff.pages.first
     check_frame_size(page.imagewidth, page.imagelength)
     check_decoded_bytes(series.nbytes)
+    for stored in filter(None, series.pages):  # tifffile would pad a cut-off strip with zeros
+        ends = np.add(stored.dataoffsets, stored.databytecounts)
+        if page.compression != COMPRESSION.NONE and (ends > len(data)).any():
+            raise UserError("cut off")
     bands = series.size // (page.imagewidth * page.imagelength)
     no_data = page.tags.valueof(GDAL_NODATA)
     is_colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and page.bitspersample == 8

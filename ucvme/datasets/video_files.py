@@ -31,7 +31,9 @@ def _open(path: Path, decoding: int) -> Frames:
             return open_dicom(path)
         case "nifti":
             return open_nifti(path)
-    return open_container(path, 0.9 if decoding == 1 and path.suffix.lower() != ".avi" else 1)
+    if decoding == 1:
+        return open_container(path, enough=1 if path.suffix.lower() == ".avi" else 0.9)
+    return open_container(path)
 
 
 def decode_video(
