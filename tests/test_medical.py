@@ -135,12 +135,13 @@ def test_a_scanners_folder_is_sorted_into_stills_and_loops(tmp_path):
         decode_image(loop, 16)
 
 
-def test_a_nifti_loop_has_its_frame_rate(tmp_path):
+def test_a_nifti_loop_has_its_frame_rate_and_all_its_slices(tmp_path):
     voxels = LOOP.T[:, :, None].astype("i2")
     frames, fps, _ = decode_video(write_nifti(tmp_path / "a.nii", voxels, milliseconds=40), 32)
     assert fps == pytest.approx(25) and (frames[..., 0] == LOOP).all()
-    with pytest.raises(UserError, match="one slice a file"):
-        decode_video(write_nifti(tmp_path / "b.nii", voxels.repeat(3, 2)), 32)
+    stack = write_nifti(tmp_path / "b.nii", voxels + np.int16([[0], [10], [20]]))
+    grid = np.block([[LOOP, LOOP + 10], [LOOP + 20, 0 * LOOP]])
+    np.testing.assert_array_equal(decode_video(stack, 64)[0][..., 0], grid)
 
 
 def test_a_spec_saved_without_a_decoding_gets_eight_bits(tmp_path):

@@ -99,7 +99,7 @@ def decode_image(
     except Image.UnidentifiedImageError:
         raise UserError("cut off or not an image") from None
     except Exception as error:  # each decoder has its own types for a bad file
-        raise UserError(f"cut off or not an image: {first_line(error)}") from None
+        raise UserError(f"cut off or unsupported: {first_line(error)}") from None
 
 
 def _as_colour(bands: int) -> int:

@@ -84,7 +84,7 @@ def files_in(folder: Path, kind: Kind) -> list[str]:
     visible = [entry for entry in entries if entry.name[0] != "." and not entry.is_dir()]
     names = [entry.name for entry in visible if kind_of_file(entry, damaged=kind) == kind]
     if not names and kind == "video":  # a video run can be trained on loops of one frame
-        names = [entry.name for entry in visible if format_of(entry) == "dicom"]
+        names = [e.name for e in visible if format_of(e) == "dicom" and kind_of_file(e)]
     if not names:
         if any(format_of(entry) is None and not entry.suffix for entry in visible):
             import_extra("pydicom", "dicom")  # scanners write files with no suffix

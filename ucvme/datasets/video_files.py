@@ -54,7 +54,7 @@ def decode_video(
     except UserError:
         raise
     except Exception as error:  # the decoders raise many unrelated types
-        raise UserError(f"cut off or not a video: {first_line(error)}") from None
+        raise UserError(f"cut off or unsupported: {first_line(error)}") from None
     return pixels, video.fps, video.origin(first)
 
 
