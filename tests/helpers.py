@@ -46,6 +46,13 @@ def save_image(path, pixels):
     cv2.imencode(path.suffix, pixels)[1].tofile(path)
 
 
+def standardized(source, count):
+    """A source's first pictures, as [count, size, size, bands], scaled by its statistics."""
+    pixels = source.read(np.arange(count)).permute(0, 2, 3, 1).numpy()
+    top = 255 if pixels.dtype == np.uint8 else 1
+    return (pixels / top - source.spec.mean) / source.spec.deviation
+
+
 def huge_png(side):
     def chunk(kind, body):
         return (

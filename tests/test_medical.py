@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
-from helpers import FILES, save_image
+from helpers import FILES, save_image, standardized
 from pydicom import Dataset, uid
 
 from ucvme import UserError, fit, load
@@ -93,7 +93,7 @@ def test_depth_does_not_change_a_value(trained_on, tmp_path):
     paths = [png, *(write_dicom(tmp_path / f"{t}.dcm", values, t) for t in ("u1", "u2"))]
     source = ImageSource(paths, 32)
     source.use(source.learn_spec(np.array([trained_on])))
-    standard = source.spec.standardize(source.read(np.arange(3)))[:, 0]
+    standard = standardized(source, 3)[..., 0]
     np.testing.assert_allclose(standard, [(values - values.mean()) / values.std()] * 3, atol=1e-4)
 
 

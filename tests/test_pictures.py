@@ -10,7 +10,7 @@ import pandas as pd
 import pillow_heif
 import pytest
 import tifffile
-from helpers import FILES, save_image
+from helpers import FILES, save_image, standardized
 from PIL import Image
 
 from ucvme import UserError, fit
@@ -141,7 +141,7 @@ def test_missing_pixels_are_left_out(dtype, gap, declared, tmp_path):
     for number, tile in enumerate(tiles):
         tifffile.imwrite(tmp_path / f"{number}.tif", tile, extratags=declared and no_data(declared))
     source = opened(sorted(tmp_path.iterdir()))
-    standard = source.spec.standardize(source.read(np.arange(3))).flatten(1)
+    standard = standardized(source, 3).reshape(3, -1)
     np.testing.assert_allclose(standard, np.broadcast_to([[-1], [1], [0]], (3, 768)), atol=1e-3)
 
 
