@@ -60,3 +60,10 @@ def test_a_video_of_another_shape_is_padded(tmp_path):
     source.use(source.learn_spec(np.array([0])))
     column = source.read(np.array([1]))[0, 0, 0, :, 8]
     np.testing.assert_allclose(column, [50] * 4 + [200] * 8 + [50] * 4, atol=3)
+
+
+def test_an_mp4_that_ends_inside_a_box_is_refused(tmp_path):
+    data = written(path := tmp_path / "a.mp4", "mp4v")
+    path.write_bytes(data + struct.pack(">I4s", 5000, b"mdat") + bytes(range(100)))
+    with pytest.raises(UserError, match="cut off"):
+        decode_video(path, 16)
