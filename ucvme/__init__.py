@@ -8,6 +8,7 @@ _HOMES = {
     "fit": "ucvme.fitting",
     "load": "ucvme.inference.model",
     "UCVMERegressor": "ucvme.estimator",
+    "LabeledKFold": "ucvme.estimator",
     "UserError": "ucvme.errors",
 }
 __all__ = list(_HOMES)

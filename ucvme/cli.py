@@ -56,10 +56,11 @@ def _output_file(out: str, run: str, data: str | None = None) -> Path:
 
 
 def _predict(out: str, **arguments: Any) -> None:
-    from ucvme.datasets.tables import write_csv
+    from ucvme.datasets.writing import check_format, write_table
 
+    check_format(Path(out))
     path = _output_file(out, arguments["run"], arguments["data"])
-    write_csv(_load(arguments).predict(**arguments), path)
+    write_table(_load(arguments).predict(**arguments), path)
 
 
 def _evaluate(**arguments: Any) -> None:
@@ -67,11 +68,15 @@ def _evaluate(**arguments: Any) -> None:
 
 
 def _suggest(out: str | None = None, **arguments: Any) -> None:
-    from ucvme.datasets.tables import write_csv
+    from ucvme.datasets.writing import check_format, write_table
     from ucvme.inference.suggest import suggest
 
     path = _output_file(out, arguments["run"], arguments["data"]) if out else None
-    write_csv(suggest(_load(arguments), **arguments), path)
+    if path:
+        check_format(path)
+        if path.exists():
+            raise UserError(f"{out} exists, and may hold labels typed since. Name a new --out.")
+    write_table(suggest(_load(arguments), **arguments), path)
 
 
 def _export(run: str, out: str | None = None, coverage: float | None = None) -> None:
@@ -99,7 +104,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "table": {"help": "CSV, TSV, .xlsx or Parquet file with one row a sample."},
     "run": {"help": "A run folder."},
     "data": {"help": "A table; predict also takes a folder of images or videos."},
-    "--out": {"help": "Where to write."},
+    "--out": {"help": "Where to write. A table may be .csv, .tsv, .xlsx or .parquet."},
     "--root": {"help": "Folder that the paths are relative to. Default: the table's."},
     "--unlabeled": {"help": "Folder of further unlabelled images or videos."},
     "--config": {"action": "config", "help": "YAML file of any of these settings."},
@@ -115,7 +120,7 @@ SCORING = "run data --root --coverage --device --clips --precision"
 # A "!" marks a required flag.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "fit": (_fit, "Train on a table, or resume.", "table --out! --root --unlabeled --config"),
-    "predict": (_predict, "Write predictions with intervals, as CSV.", f"{SCORING} --out!"),
+    "predict": (_predict, "Write predictions with intervals.", f"{SCORING} --out!"),
     "evaluate": (_evaluate, "Print scores on labelled rows, as JSON.", f"{SCORING} --split"),
     "suggest": (_suggest, "List the rows to label next.", "run data --root --count --out --device"),
     "export": (_export, "Write the model as ONNX.", "run --out --coverage"),

@@ -1,13 +1,14 @@
 """Every setting, defined once: these dataclasses give the flags, the YAML keys and the help."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields
+from numbers import Integral
 from typing import Any, Literal
 
 from jsonargparse import SUPPRESS, ArgumentError, ArgumentParser
 
-from ucvme.errors import UserError
+from ucvme.errors import UserError, require
 
 AUGMENTATIONS = ("flip", "shift", "zoom", "rotate", "color", "erase", "noise")
 Precision = Literal["auto", "float32", "bf16"]
@@ -28,7 +29,38 @@ class Columns:
     group: str | None = setting("Column whose values (patients) stay within one split.", None)
     variance: list[str] | None = setting("Column(s) of known label variance, by target.", None)
     propensity: str | None = setting("Column with the chance that a row was labelled.", None)
-    ignore: list[str] | None = setting("Columns that are not features, such as IDs.", None)
+    ignore: list[str] | None = setting("Columns that are not to be used.", None)
+    features: list[str] | None = setting("The only columns of features, also beside files.", None)
+    categorical: list[str] | None = setting("Features whose values are categories.", None)
+    split_column: str | None = setting("Column of train, val and test, if several are.", None)
+    # Filled in by `fit`: each column's role, and how a target's cells are written.
+    meanings: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        """A list may be given as one name, and a data frame's column by its number."""
+        for entry in fields(self):
+            if entry.name == "meanings" or (given := getattr(self, entry.name)) is None:
+                continue
+            many = entry.type in (list[str], list[str] | None)
+            is_list = many and isinstance(given, Collection) and not isinstance(given, str | dict)
+            for name in (names := list(given) if is_list else [given]):
+                require(entry.name, name, (str, Integral), "a column's name")
+            names = [str(name) for name in names]
+            if entry.name == "target":
+                names = list(dict.fromkeys(names))
+            object.__setattr__(self, entry.name, names if many else names[0])
+        if not self.target:
+            raise UserError("Name the column to predict, with --target.")
+
+    @property
+    def roles(self) -> dict[str, str | list[str]]:
+        """The fields that name a column or several."""
+        return {key: role for key, role in vars(self).items() if role and key != "meanings"}
+
+    @property
+    def named(self) -> list[str]:
+        roles = self.roles.values()
+        return [name for role in roles for name in (role if isinstance(role, list) else [role])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,7 +190,7 @@ def check_ranges(settings: Mapping[str, Any]) -> None:
 def add_flags(parser: ArgumentParser, definition: type) -> None:
     """One flag a field. A flag that is not given stays absent, so that the data can decide."""
     group = parser.add_argument_group((definition.__doc__ or "").rstrip("."))
-    for entry in fields(definition):
+    for entry in (entry for entry in fields(definition) if entry.metadata):
         shown = "" if entry.default in (MISSING, None) else f" Default: {entry.default}."
         many = entry.type in (list[str], list[str] | None)
         group.add_argument(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from os import PathLike
 from types import ModuleType
 
 
@@ -13,6 +14,17 @@ def listing(items: Sequence[object], most: int = 10) -> str:
     """Join the first few items for a message, and count the rest."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + rest
+
+
+def require(name: str, value: object, types: type | tuple[type, ...], wanted: str) -> None:
+    """Refuse a Python argument of the wrong type."""
+    if not isinstance(value, types) or isinstance(value, bool):
+        raise UserError(f"{name} must be {wanted}, not {type(value).__name__}.")
+
+
+def require_paths(**paths: object) -> None:
+    for name, path in paths.items():
+        require(name, path, (str, PathLike, type(None)), "a path")
 
 
 def first_line(error: BaseException) -> str:

@@ -1,20 +1,62 @@
 """The scikit-learn interface."""
 
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import nn
 
+from ucvme.datasets.identifiers import is_running
+from ucvme.datasets.outliers import missing_codes, without
 from ucvme.datasets.tables import read_table
+from ucvme.errors import UserError, require
 from ucvme.fitting import fit
 from ucvme.inference.outputs import Outputs
 
 ALLOW_GAPS = {"ensure_all_finite": "allow-nan"}
+
+
+class LabeledKFold(BaseCrossValidator):
+    """Shuffled folds of the labelled rows; the unlabelled rows always train.
+
+    With it, a search may use any `scoring`, and the labels may sit anywhere in `y`.
+    """
+
+    def __init__(self, n_splits: int = 5, random_state: int = 0) -> None:
+        self.n_splits = n_splits
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def _iter_test_indices(self, X: Any, y: Any, groups: Any = None) -> Iterator[np.ndarray]:
+        labels = np.asarray(y, float).reshape(len(y), -1).T
+        rows = np.flatnonzero(~np.isnan([without(v, missing_codes(v)) for v in labels]).any(0))
+        splitter = KFold if groups is None else GroupKFold
+        folds = splitter(self.n_splits, shuffle=True, random_state=self.random_state)
+        for _, held in folds.split(rows, groups=None if groups is None else np.take(groups, rows)):
+            yield rows[held]
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, ...]]:
+        for train, test in super().split(X, y, groups):
+            if groups is not None:  # a held-out patient's unlabelled rows stay out too
+                train = train[~np.isin(np.take(groups, train), np.take(groups, test))]
+            yield train, test
+
+
+def _column_names(X: Any, count: int, reserved: list[str]) -> list[str]:
+    """A frame's own names, which can tell an identifier; else the columns' positions."""
+    names = list(X.columns) if isinstance(X, pd.DataFrame) else []
+    keys = {" ".join(name.split()).casefold() for name in names if isinstance(name, str)}
+    usable = len(keys - {*reserved, "split", ""}) == count
+    return names if usable else [f"x{i}" for i in range(count)]
 
 
 class UCVMERegressor(RegressorMixin, BaseEstimator):
@@ -54,20 +96,27 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        if X is None or isinstance(X, str | dict):
+            raise UserError(f"X must be an array or a data frame, not {type(X).__name__}.")
         if isinstance(X, pd.DataFrame):
             validate_data(self, X, reset=reset, skip_check_array=True)
-        else:
-            X = pd.DataFrame(validate_data(self, X, reset=reset, **ALLOW_GAPS))
-        # By position, as in scikit-learn: no feature can be taken for a split or a target.
-        return X.set_axis([f"x{i}" for i in range(X.shape[1])], axis=1).reset_index(drop=True)
+            return X.reset_index(drop=True)
+        try:
+            return pd.DataFrame(validate_data(self, X, reset=reset, **ALLOW_GAPS))
+        except ValueError as error:
+            raise UserError(str(error)) from None
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> "UCVMERegressor":
         """Rows with equal `groups` are held out together when the intervals are calibrated."""
         if y is None:
-            raise ValueError("UCVMERegressor requires y to be passed, but the target y is None.")
+            raise UserError("UCVMERegressor requires y to be passed, but the target y is None.")
         table = self._frame(X, reset=True)
-        y = check_array(y, ensure_2d=False, dtype=float, input_name="y", **ALLOW_GAPS)
-        check_consistent_length(table, y, groups)
+        require("settings", self.settings, (dict, type(None)), "a dictionary")
+        try:
+            y = check_array(y, ensure_2d=False, dtype=float, input_name="y", **ALLOW_GAPS)
+            check_consistent_length(table, y, groups)
+        except (ValueError, TypeError) as error:
+            raise UserError(f"y must hold a number or NaN for each row of X: {error}") from None
         self.target_shape_ = y.shape[1:]
         targets = {f"y{i}": labels for i, labels in enumerate(y.reshape(len(y), -1).T)}
         settings = self.get_params(deep=False)
@@ -76,6 +125,13 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         settings = {"seed": seed} | {k: v for k, v in settings.items() if v is not None}
+        self.columns_ = _column_names(X, table.shape[1], [*targets, "group"])
+        is_bare = list(table.columns) != self.columns_
+        table = table.set_axis(self.columns_, axis=1)
+        if is_bare and all(dtype.kind in "fiu" for dtype in table.dtypes):
+            # With no names to go by, only a running number is left out.
+            kept = [n for n in table if not is_running(table[n].to_numpy(float, na_value=np.nan))]
+            settings.setdefault("features", kept or self.columns_)
         if groups is not None:
             table, settings["group"] = table.assign(group=np.asarray(groups)), "group"
         self.model_ = fit(table.assign(**targets), target=list(targets), **settings)
@@ -83,7 +139,8 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
 
     def _outputs(self, X: Any) -> Outputs:
         check_is_fitted(self)
-        return self.model_.outputs(read_table(self._frame(X, reset=False)), root=None)
+        table = self._frame(X, reset=False).set_axis(self.columns_, axis=1)  # by position
+        return self.model_.outputs(read_table(table), root=None)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(len(values), *self.target_shape_)
@@ -104,6 +161,12 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
         predicted = self._outputs(X).mean
         truth = np.asarray(y, float).reshape(predicted.shape)
         weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight)
-        columns = zip(truth.T, predicted.T, ~np.isnan(truth.T), strict=True)
-        scores = [r2_score(t[has], p[has], sample_weight=weights[has]) for t, p, has in columns]
-        return float(np.mean(scores))
+        columns, scores = self.model_.record.columns, []
+        for name, given, guess in zip(columns.target, truth.T, predicted.T, strict=True):
+            has = ~np.isnan(without(given, columns.meanings[name].get("missing", [])))
+            if has.sum() > 1:
+                scores.append(r2_score(given[has], guess[has], sample_weight=weights[has]))
+        if not scores:  # NaN would spoil the mean over folds, and so every candidate's rank
+            message = "Fewer than two labels to score, so R² is 0. Use cv=LabeledKFold()."
+            warnings.warn(message, stacklevel=2)
+        return float(np.mean(scores or [0]))

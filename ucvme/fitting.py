@@ -15,11 +15,10 @@ from torch import nn
 
 from ucvme import defaults, parallel
 from ucvme.config import MACHINE_SETTINGS, Columns, checked_settings
-from ucvme.datasets.features import raw_names
 from ucvme.datasets.samples import Samples, open_source, read_samples
 from ucvme.datasets.source import Source
 from ucvme.datasets.tables import read_table, write_csv
-from ucvme.errors import UserError, import_extra, listing
+from ucvme.errors import UserError, import_extra, listing, require_paths
 from ucvme.inference.model import Data, Model, load
 from ucvme.inference.run_folder import WEIGHTS, RunRecord, claimed, earlier_record
 from ucvme.job import History, Job, Watch
@@ -33,13 +32,7 @@ log = logging.getLogger(__name__)
 
 def _take_columns(settings: dict[str, Any]) -> Columns:
     roles = {f.name: settings.pop(f.name) for f in fields(Columns) if f.name in settings}
-    for name in ("target", "variance", "ignore"):
-        if isinstance(roles.get(name), str):
-            roles[name] = [roles[name]]
-    if not roles.get("target"):
-        raise UserError("Name the column to predict, with --target.")
-    roles["target"] = list(dict.fromkeys(roles["target"]))
-    return Columns(**roles)
+    return Columns(**{"target": []} | roles)
 
 
 def _data_digest(samples: Samples, source: Source) -> str:
@@ -87,8 +80,6 @@ def _train_and_save(job: Job, record: RunRecord, out: Path | None) -> Model:
     )
     precision = precision_used(job.device, job.config.precision)
     log.info("Device: %s (%s). Precision: %s.", job.device, describe(job.device), precision)
-    if features := raw_names(record.inputs.features):
-        log.info("Features: %s.", listing(features, 20))
     method, progress = job.train(job.split, "Training", checkpoints, on_history)
     model, held_out = job.calibrate(record, method, progress)
     if out and checkpoints and writes:
@@ -128,6 +119,7 @@ def fit(
         raise UserError("--variance needs a method that models variance: ucvme or pseudo_label.")
     if machine.get("tensorboard"):
         import_extra("tensorboard", "tensorboard")
+    require_paths(out=out, root=root, unlabeled=unlabeled)
     out, root, unlabeled = (None if path is None else Path(path) for path in (out, root, unlabeled))
     samples = read_samples(read_table(table), columns, root, unlabeled)
 

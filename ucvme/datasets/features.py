@@ -8,11 +8,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ucvme.datasets.readings import (
+    MAX_CATEGORIES,
+    categories,
+    category_positions,
+    read_as,
+    read_feature,
+)
 from ucvme.datasets.source import InputSpec, Source, spread
-from ucvme.datasets.tables import MISSING, Table
+from ucvme.datasets.tables import Table
+from ucvme.datasets.times import cycles_in
 from ucvme.errors import UserError
 
-QUANTILES, MAX_CATEGORIES, SOFT_LIMIT = 32, 64, 6.0
+QUANTILES, SOFT_LIMIT = 32, 6.0
+RARE_SHARE = 0.05  # of rows outside the kept categories, from which another one is no surprise
 
 
 def _numeric_spec(values: np.ndarray) -> dict[str, Any]:
@@ -39,17 +48,24 @@ def _encode(values: Tensor, feature: dict[str, Any]) -> Tensor:
     if "categories" in feature:
         return (values == torch.arange(len(feature["categories"]))).float()
     gaps = values.isnan()
-    scaled = (values.masked_fill(gaps, feature["median"]) - feature["mean"]) / feature["deviation"]
+    filled = values.masked_fill(gaps, feature["median"])
+    scaled = (filled - feature["mean"]) / feature["deviation"]
     knots, levels = scaled.new_tensor(feature["knots"]), scaled.new_tensor(feature["levels"])
     passed = ((scaled - knots[:-1]) / (knots[1:] - knots[:-1]).clamp_min(1e-12)).clamp(0, 1)
     rank = levels[0] + (passed * (levels[1:] - levels[:-1])).sum(1, keepdim=True)
     limited = SOFT_LIMIT * torch.tanh(scaled / SOFT_LIMIT)
-    return torch.cat([limited, rank] + [gaps.to(rank.dtype)] * feature["has_gaps"], 1).float()
+    parts = [limited, rank] + [gaps.to(rank.dtype)] * feature["has_gaps"]
+    for period in feature.get("cycles", []):
+        turns = filled / period
+        angle = (turns - turns.floor()) * (2 * torch.pi)
+        parts += [angle.sin().masked_fill(gaps, 0), angle.cos().masked_fill(gaps, 0)]
+    return torch.cat(parts, 1).float()
 
 
 def encode_features(raw: Tensor, features: list[dict[str, Any]]) -> Tensor:
     """A number becomes its value with outliers softly limited, its rank, and whether it was
-    missing; a category becomes one-hot. In torch, so that an exported model holds it too."""
+    missing; a time, in days, also its place in each cycle; a category becomes one-hot.
+    In torch, so that an exported model holds it too."""
     return torch.cat([_encode(raw[:, i], feature) for i, feature in enumerate(features)], dim=1)
 
 
@@ -57,54 +73,50 @@ def raw_names(features: list[dict[str, Any]]) -> list[str]:
     return [feature["name"] for feature in features]
 
 
-def _categories(table: Table, name: str) -> pd.Series:
-    text = table.text(name).str.casefold()
-    return text.mask(text.isin(MISSING), "")
+def _category_spec(cells: pd.Series) -> dict[str, Any]:
+    counts = cells.value_counts()
+    # A value seen once teaches nothing about another row.
+    kept = counts[counts > 1].sort_index().sort_values(ascending=False, kind="stable")
+    kept = kept.iloc[:MAX_CATEGORIES]
+    return {
+        "categories": sorted(kept.index),
+        "has_gaps": "" in counts.index,
+        "has_rare": bool(kept.sum() < (1 - RARE_SHARE) * len(cells)),
+    }
 
 
-def _numbers_or_text(table: Table, name: str) -> np.ndarray | pd.Series:
-    cells = table.frame[table.column(name)]
-    if not pd.api.types.is_numeric_dtype(cells):
-        is_code = table.text(name).iloc[:1000].str.fullmatch(r"0\d+").any()  # 007 is not 7
-        if is_code or isinstance(cells.dtype, pd.CategoricalDtype):
-            return _categories(table, name)
-    values, other = table.parse(name)
-    numbers = values[np.isfinite(values)]
-    # Grades such as 1, 2, 3a are categories; a stray word among measurements is a slip.
-    if other.any() and (other.sum() >= len(numbers) or len(np.unique(numbers)) < 10):
-        return _categories(table, name)
-    table.refuse(name, other, "The column is mostly numbers: give one, or leave the cell empty.")
-    return values
+def _far_outside(values: np.ndarray, feature: dict[str, Any]) -> np.ndarray:
+    """Half the training range beyond it, or a small fraction of a size that was always large."""
+    low, high = (feature["mean"] + feature["deviation"] * feature["knots"][i] for i in (0, -1))
+    margin = (high - low) / 2 + 1e-6 * max(abs(low), abs(high))
+    shrunk = (values < low / 20) & (low > (high - low) / 100)
+    return (values < low - margin) | (values > high + margin) | shrunk
 
 
 class FeatureSource(Source):
+    """The columns `names` of a table. To read by a run's spec, `names` may be empty."""
+
     def __init__(self, table: Table, names: Sequence[str]) -> None:
         self.table, self.names = table, names
-        self.cells: dict[str, np.ndarray | pd.Series] = {}
-
-    def _parsed(self) -> dict[str, np.ndarray | pd.Series]:
-        self.cells = self.cells or {name: _numbers_or_text(self.table, name) for name in self.names}
-        return self.cells
 
     @property
     def digests(self) -> np.ndarray:  # type: ignore[override]
-        frame = pd.DataFrame({name: np.asarray(cells) for name, cells in self._parsed().items()})
-        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        cells = {name: np.asarray(read_feature(self.table, name).cells) for name in self.names}
+        return pd.util.hash_pandas_object(pd.DataFrame(cells), index=False).to_numpy()
 
     def learn_spec(self, rows: np.ndarray) -> InputSpec:
         rows, features, width = spread(rows, 100_000), [], 0
-        for name, cells in self._parsed().items():
-            if isinstance(cells, pd.Series):
-                counts = cells.iloc[rows].value_counts()
-                # A value seen once, as every identifier is, teaches nothing about another row.
-                spec = {"categories": sorted(counts[counts > 1].index[:MAX_CATEGORIES])}
-                added = len(spec["categories"])
-            elif np.isnan(cells[rows]).all():
+        for name in self.names:
+            reading = read_feature(self.table, name)
+            if isinstance(reading.cells, pd.Series):
+                spec = _category_spec(reading.cells.iloc[rows])
+            elif np.isnan(values := reading.cells[rows]).all():
                 continue
             else:
-                spec = _numeric_spec(cells[rows])
-                added = _encode(torch.zeros(1), spec).shape[1]
-            if added:
+                spec = _numeric_spec(values) | {"style": reading.style}
+                if reading.kind == "time":
+                    spec["cycles"] = cycles_in(values[~np.isnan(values)])
+            if added := _encode(torch.zeros(1), spec).shape[1]:
                 features.append({"name": name, **spec})
                 width += added
         if not features:
@@ -117,9 +129,23 @@ class FeatureSource(Source):
     def _raw(self, feature: dict[str, Any]) -> np.ndarray:
         name = feature["name"]
         if "categories" in feature:
-            codes = pd.Index(feature["categories"]).get_indexer(_categories(self.table, name))
-            return codes.astype(float)
-        return np.asarray(self.cells[name]) if name in self.cells else self.table.numbers(name)
+            return category_positions(self.table, name, feature["categories"]).astype(float)
+        return read_as(self.table, name, feature.get("style", {}))
+
+    def unfamiliar(self) -> dict[str, np.ndarray]:
+        """For each feature of the spec in use, the rows whose cell is unlike any in training: a
+        new category, a gap where there was none, or a number far outside the range."""
+        marks = {}
+        for feature in self.spec.features:
+            name, raw = feature["name"], self._raw(feature)
+            if "categories" in feature:
+                gaps = (categories(self.table, name) == "").to_numpy(bool)
+                strange = (raw < 0) & ~gaps & (not feature.get("has_rare"))
+                gaps = gaps & (raw < 0)
+            else:
+                gaps, strange = np.isnan(raw), _far_outside(raw, feature)
+            marks[name] = strange | (gaps & (not feature.get("has_gaps")))
+        return marks
 
     def use(self, spec: InputSpec) -> None:
         raw = torch.from_numpy(np.stack([self._raw(feature) for feature in spec.features], axis=1))

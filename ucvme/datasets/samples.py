@@ -1,6 +1,7 @@
 """A table, checked and read by the roles of its columns."""
 
-from dataclasses import dataclass, replace
+import logging
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,18 @@ import torch
 from ucvme.config import Columns, Config
 from ucvme.datasets.features import FeatureSource
 from ucvme.datasets.images import ImageSource
-from ucvme.datasets.paths import files_in, kind_of, path_column, paths_in
+from ucvme.datasets.outliers import WILD_SHARE, missing_codes, wild, without
+from ucvme.datasets.path_columns import paths_in
+from ucvme.datasets.paths import files_in, kind_of
+from ucvme.datasets.readings import categories, read_as
+from ucvme.datasets.roles import SPLIT_NAMES, assign_roles, log_meanings, split_column
 from ucvme.datasets.source import Kind, Source
-from ucvme.datasets.tables import MISSING, Table
+from ucvme.datasets.tables import Table
 from ucvme.datasets.video import VideoSource
-from ucvme.errors import UserError
+from ucvme.errors import UserError, listing
 from ucvme.losses import inverse_propensity
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "unlabeled", "unlabelled", ""), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,15 @@ class Samples:
     columns: Columns  # spelled as the table spells them
     kind: Kind
     paths: list[Path]  # empty for a table of features
-    features: list[str]  # empty for files
+    features: list[str]  # beside files, only those that were asked for
     targets: np.ndarray  # [rows, targets], NaN where missing
     split: np.ndarray  # train, val or test
     groups: np.ndarray | None
     variance: np.ndarray | None
     propensity: np.ndarray | None
+    # Rows with a wild label, which is NaN in `targets`; and their labels as given, [rows, targets].
+    suspect: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    suspect_labels: np.ndarray = field(default_factory=lambda: np.zeros((0, 1)))
 
     @property
     def labeled(self) -> np.ndarray:
@@ -57,32 +61,77 @@ class Samples:
         return [f"row {number}" for number in self.table.frame.index[rows]]
 
 
-def read_split(table: Table) -> np.ndarray:
-    if table.find("split") is None:
+def read_split(table: Table, columns: Columns | None = None) -> np.ndarray:
+    if (name := split_column(table, columns)) is None:
         return np.full(len(table), "train")
-    split = table.text("split").str.lower().map(SPLIT_NAMES)
-    table.refuse("split", split.isna().to_numpy(), "Write train, val or test.")
+    split = categories(table, name).map(SPLIT_NAMES)
+    table.refuse(name, split.isna().to_numpy(), "Write train, val or test.")
     return split.to_numpy(str)
 
 
-def read_numbers(table: Table, names: list[str]) -> np.ndarray:
-    return np.stack([table.numbers(name) for name in names], axis=1)
+def rows_to_score(table: Table, columns: Columns, split: str | None) -> tuple[Table, str | None]:
+    """The rows of `split`, or else the test rows if the table is split; and which they are."""
+    if split not in (None, "train", "val", "test"):
+        raise UserError(f"split must be train, val or test, not {split!r}.")
+    if split_column(table, columns) is None:
+        if split:
+            table.column(columns.split_column or "split")
+        return table, None
+    return table.rows(read_split(table, columns) == (split or "test")), split or "test"
+
+
+def read_targets(table: Table, columns: Columns) -> np.ndarray:
+    """A later table's labels, read as `fit` read its own."""
+    labels = []
+    for name in columns.target:
+        values = read_as(table, name, columns.meanings.get(name, {}))
+        labels.append(without(values, _announced_codes(name, values)))
+    return np.stack(labels, axis=1)
+
+
+def _announced_codes(name: str, values: np.ndarray) -> list[float]:
+    codes = missing_codes(values)
+    for code in codes:
+        message = "%r is %.12g in %d rows, apart from all its other values: taken as unlabelled."
+        log.warning(message, name, code, (values == code).sum())
+    return codes
+
+
+def _learn_targets(
+    table: Table, columns: Columns, split: np.ndarray
+) -> tuple[Columns, np.ndarray, np.ndarray, np.ndarray]:
+    """The columns with each target's style; the labels as given and as used; the wild ones."""
+    meanings, found = dict(columns.meanings), []
+    for name in columns.target:
+        numbers = table.parse(name)
+        # Nothing downstream can read a test label.
+        given = np.where(split == "test", np.nan, table.checked(name, numbers))
+        codes = _announced_codes(name, given)
+        meanings[name] = meanings[name] | numbers.style | ({"missing": codes} if codes else {})
+        labels, trains = without(given, codes), split == "train"
+        # Validation labels have no say in which labels train.
+        odd = np.where(trains, wild(np.where(trains, labels, np.nan)), wild(labels))
+        coded = np.isin(given, codes)
+        if coded.sum() <= WILD_SHARE * np.isfinite(given).sum():  # so few may be typing errors
+            odd |= coded
+        found.append((given, np.where(odd, np.nan, labels), odd))
+    given, usable, odd = (np.stack(part, axis=1) for part in zip(*found, strict=True))
+    return replace(columns, meanings=meanings), given, usable, odd
 
 
 def _read_groups(table: Table, column: str) -> np.ndarray:
     """A code for each group. A row with no group is one of its own."""
-    text = table.text(column).str.casefold()
-    codes = pd.factorize(text)[0]
-    return np.where(text.isin(MISSING), len(text) + np.arange(len(text)), codes)
+    text = categories(table, column)
+    return np.where(text == "", len(text) + np.arange(len(text)), pd.factorize(text)[0])
 
 
-def _spelled_as_in(table: Table, columns: Columns) -> Columns:
-    def spelled(role: str | list[str] | None) -> str | list[str] | None:
-        if isinstance(role, list):
-            return [table.column(str(name)) for name in role]
-        return role and table.column(role)
-
-    return Columns(**{key: spelled(role) for key, role in vars(columns).items()})  # type: ignore[arg-type]
+def _refuse_cut_groups(table: Table, column: str, groups: np.ndarray, split: np.ndarray) -> None:
+    sides = pd.Series(pd.factorize(split)[0]).groupby(groups).transform("nunique")
+    remedy = (
+        "That identifier is in more than one split. Move its rows into one, or, if that is meant, "
+        "name the column with --ignore or --categorical."
+    )
+    table.refuse(column, (sides > 1).to_numpy(), remedy)
 
 
 def _with_folder(table: Table, column: str, known: list[Path], folder: Path) -> Table:
@@ -99,47 +148,43 @@ def read_samples(
 ) -> Samples:
     if not len(table):
         raise UserError(f"{table.name} has no rows.")
-    columns, root = _spelled_as_in(table, columns), root or table.folder
-    roles = [*columns.target, *(columns.variance or []), columns.propensity, table.find("split")]
-    # A first column with no heading is a saved index.
-    reserved = {*roles, columns.group, *(columns.ignore or []), "", "Unnamed: 0"}
-    features = [table.column(name) for name in table.frame.columns if name not in reserved]
-    columns = replace(columns, input=columns.input or path_column(table, features, root))
+    root, asked_group = root or table.folder, columns.group
+    columns, features = assign_roles(table, columns, root)
     paths = paths_in(table, columns.input, root) if columns.input else []
     if unlabeled is not None:
         if not columns.input:
             raise UserError("--unlabeled is for files. Add unlabelled rows to the table itself.")
+        if features:
+            raise UserError("--unlabeled files have no --features. Add their rows to the table.")
         table = _with_folder(table, columns.input, paths, unlabeled)
         paths = paths_in(table, columns.input, root)
-    if not paths and not features:
-        raise UserError(f"{table.name} has no column of features or of paths.")
 
-    targets, split = read_numbers(table, columns.target), read_split(table)
-    targets[split == "test"] = np.nan  # nothing downstream can read a test label
+    split = read_split(table, columns)
+    columns, given, targets, is_wild = _learn_targets(table, columns, split)
     trains = ~np.isnan(targets) & (split == "train")[:, None]
     variance = propensity = None
     if columns.variance:
         if len(columns.variance) != len(columns.target):
             raise UserError("Give one --variance column for each target, in the same order.")
-        variance = read_numbers(table, columns.variance)
+        variance = np.stack([table.numbers(name) for name in columns.variance], axis=1)
         for name, bad in zip(columns.variance, (trains & ~(variance >= 0)).T, strict=True):
             table.refuse(name, bad, "Each label needs a variance of 0 or more.")
     if columns.propensity:
         propensity = table.numbers(columns.propensity)
         bad = ~np.isnan(targets).all(1) & ~((propensity >= 0) & (propensity <= 1))
         table.refuse(columns.propensity, bad, "Each label needs a propensity from 0 to 1.")
-    return Samples(
-        table,
-        columns,
-        kind_of(paths) if paths else "table",
-        paths,
-        [] if paths else features,
-        targets,
-        split,
-        _read_groups(table, columns.group) if columns.group else None,
-        variance,
-        propensity,
-    )
+    groups = _read_groups(table, columns.group) if columns.group else None
+    if columns.group and groups is not None and not asked_group:
+        _refuse_cut_groups(table, columns.group, groups, split)
+    log_meanings(table, columns)
+    kind, suspect = kind_of(paths) if paths else "table", np.flatnonzero(is_wild.any(1))
+    facts = (targets, split, groups, variance, propensity, suspect, given[suspect])
+    samples = Samples(table, columns, kind, paths, features, *facts)
+    if len(suspect):
+        first = given[suspect, is_wild[suspect].argmax(1)]
+        shown = [f"{name} ({y:g})" for name, y in zip(samples.names(suspect), first, strict=True)]
+        log.warning("Labels far from all the others are left out: %s.", listing(shown))
+    return samples
 
 
 def open_source(

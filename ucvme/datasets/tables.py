@@ -1,28 +1,47 @@
 """Reading and writing tables. Cells stay text until a column is asked for as numbers."""
 
+import codecs
 import csv
 import io
+import re
 import sys
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ucvme.errors import UserError, first_line, import_extra, listing
+from ucvme.datasets.numbers import (
+    MISSING,
+    NOT_A_NUMBER,
+    Habits,
+    Numbers,
+    parse_numbers,
+    usual_decimal_mark,
+)
+from ucvme.errors import UserError, first_line, import_extra, listing, require
 from ucvme.files import atomic
 
-MAX_ROWS, MAX_BYTES = 20_000_000, 4 * 2**30
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
-SUMMARY_ROWS = ("total", "totals", "grand total", "sum")
+MAX_ROWS, MAX_COLUMNS, MAX_BYTES = 20_000_000, 20_000, 4 * 2**30
+EXCEL_SUFFIXES, PARQUET_SUFFIXES = (".xlsx", ".xlsm"), (".parquet", ".pq")
+TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum)( \(.*\))?:?")
+STATISTIC = re.compile(r"(overall )?(averages?|avg|means?|median|std|stdev|sd)\.?( \(.*\))?:?")
+SAMPLE_ROWS = 1000
 DELIMITERS = "\t;,|"  # in order of preference: decimal commas can look like delimiters
 
 
 def _key(name: object) -> str:
     return " ".join(str(name).split()).casefold()
+
+
+def _stripped(cells: pd.Series) -> pd.Series:
+    return cells.astype(str).where(cells.notna(), "").str.strip()
 
 
 @dataclass(frozen=True)
@@ -33,6 +52,7 @@ class Table:
     name: str
     folder: Path = Path()
     delimiter: str = ","
+    readings: dict[str, Any] = field(default_factory=dict, repr=False)  # see `read_feature`
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -40,10 +60,23 @@ class Table:
     def rows(self, keep: np.ndarray | slice) -> "Table":
         return Table(self.frame.iloc[keep], self.name, self.folder, self.delimiter)
 
+    @cached_property
+    def _headings(self) -> dict[str, list[str]]:
+        headings: dict[str, list[str]] = {}
+        for column in self.frame.columns:
+            headings.setdefault(_key(column), []).append(column)
+        return headings
+
+    @cached_property
+    def _habits(self) -> Habits:
+        corner = self.frame.iloc[:200, :200].to_numpy(object).ravel()
+        cells = pd.Series([cell.strip() for cell in corner if isinstance(cell, str)], dtype=str)
+        return Habits(self.delimiter, usual_decimal_mark(cells))
+
     def find(self, name: str) -> str | None:
         """The column of that name, whatever its case and padding."""
-        matches = [column for column in self.frame.columns if column == name]
-        matches = matches or [column for column in self.frame.columns if _key(column) == _key(name)]
+        alike = self._headings.get(_key(name), [])
+        matches = [column for column in alike if column == name] or alike
         if len(matches) > 1:
             raise UserError(f"{self.name} has {len(matches)} columns named {name!r}; rename one.")
         return matches[0] if matches else None
@@ -55,9 +88,22 @@ class Table:
             raise UserError(f"{self.name} has no column {name!r}. Its columns are: {present}.")
         return found
 
+    def cells(self, name: str) -> pd.Series:
+        return self.frame[self.column(name)]
+
     def text(self, name: str) -> pd.Series:
-        cells = self.frame[self.column(name)]
-        return cells.astype(str).where(cells.notna(), "").str.strip()
+        return _stripped(self.cells(name))
+
+    def sample(self, name: str) -> pd.Series:
+        """Filled cells from all over the column, in lower case: enough to tell what it holds."""
+        cells = self.cells(name)
+        step = max(len(cells) // SAMPLE_ROWS, 1) | 1  # odd, so that it meets alternating rows
+        text = _stripped(cells.iloc[::step]).str.lower()
+        text = text[~text.isin(MISSING)]
+        if step > 1 and len(text) < SAMPLE_ROWS // 10:  # a sparse column
+            text = _stripped(cells.dropna()).str.lower()
+            text = text[~text.isin(MISSING)].iloc[:SAMPLE_ROWS]
+        return text
 
     def refuse(self, name: str, bad: np.ndarray, remedy: str) -> None:
         """Raise for the first cell that `bad` marks, if any."""
@@ -67,43 +113,43 @@ class Table:
             place = f"{self.name}, row {cells.index[0]}, column {name!r}"
             raise UserError(f"{place} holds {cells.iloc[0][:60]!r}{more}. {remedy}")
 
-    def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The column as float64, NaN where missing; and which cells hold something else."""
-        cells = self.frame[self.column(name)]
+    def parse(self, name: str, style: dict[str, Any] | None = None) -> Numbers:
+        cells = self.cells(name)
         if pd.api.types.is_numeric_dtype(cells) and not pd.api.types.is_complex_dtype(cells):
             values = cells.to_numpy(float, na_value=np.nan)
-            return values, np.isinf(values)
-        text = self.text(name)
-        text = text.mask(text.str.lower().isin(MISSING), "nan")
-        try:
-            values = text.astype(float).to_numpy()
-        except ValueError:
-            text = self._with_decimal_points(name, text.str.replace("−", "-"))
-            values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
-        return values, ~np.isfinite(values) & (text != "nan").to_numpy()
+            return Numbers(values, np.isinf(values))
+        return parse_numbers(self.text(name), self._habits, style or {})
 
-    def _with_decimal_points(self, name: str, text: pd.Series) -> pd.Series:
-        comma = text.str.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?").to_numpy(bool)
-        thousands = text.str.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}").to_numpy(bool)
-        has_points = text.str.fullmatch(r"[+-]?[\d,]*\.[\d,]+").any()
-        if has_points or (self.delimiter != ";" and (comma == thousands).all()):
-            remedy = "Its comma may mark decimals or thousands: write plain numbers, like 1234.5."
-            self.refuse(name, comma, remedy)
-        return text.mask(comma, text.str.replace(",", "."))
+    def checked(self, name: str, numbers: Numbers, remedy: str = NOT_A_NUMBER) -> np.ndarray:
+        self.refuse(name, numbers.other, remedy)
+        if numbers.unclear:
+            self.refuse(name, *numbers.unclear)
+        return numbers.values
 
     def numbers(self, name: str) -> np.ndarray:
-        values, other = self.parse(name)
-        self.refuse(name, other, "Give a finite number, or leave the cell empty.")
-        return values
+        """The column as float64, NaN where missing."""
+        return self.checked(name, self.parse(name))
 
 
-def _delimited_cells(path: Path) -> tuple[pd.DataFrame, str]:
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
+def _check_size(name: object, rows: int = 0, columns: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise UserError(f"{name} is over the limit of {MAX_ROWS:,} rows. Split it.")
+    if columns > MAX_COLUMNS:
+        raise UserError(f"{name} is over the limit of {MAX_COLUMNS:,} columns. Keep fewer.")
+
+
+def _delimited_cells(path: Path, keep_empty: bool) -> tuple[pd.DataFrame, str]:
+    """The cells, indexed by their row's number."""
+    with path.open("rb") as file:
+        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    encoding = "utf-16" if is_utf16 else "utf-8-sig"
+    with path.open(encoding=encoding) as lines:
+        head = lines.read(2**22)
+    if "\0" in head:
         raise UnicodeError("it holds NUL bytes")
 
     def widths(delimiter: str) -> list[int]:
-        rows = csv.reader(io.StringIO(text[: 2**22]), delimiter=delimiter)
+        rows = csv.reader(io.StringIO(head), delimiter=delimiter)
         return [len(row) for row in islice(rows, 200)]
 
     def regularity(delimiter: str) -> int:
@@ -112,23 +158,62 @@ def _delimited_cells(path: Path) -> tuple[pd.DataFrame, str]:
     delimiter = max(DELIMITERS, key=regularity)
     if not regularity(delimiter):
         delimiter = ","
+    width = max([1, *widths(delimiter)])
+    _check_size(path, columns=width)
+    text = path.read_text(encoding=encoding)
+    if "\0" in text:
+        raise UnicodeError("it holds NUL bytes")
     cells = pd.read_csv(
         io.BytesIO(text.encode()),
         sep=delimiter,
-        names=range(max([1, *widths(delimiter)])),
+        names=range(width),
+        low_memory=width < 100,  # its chunks shrink as rows widen, which takes quadratic time
         dtype=str,
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
         nrows=MAX_ROWS + 1,
     )
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    if keep_empty and width > 1 and re.search(r"\n[ ]*\n", text):
+        # A blank line is no row, while a line of delimiters is one.
+        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        blank = [number for number, row in enumerate(rows, 1) if row in ([], [""])]
+        cells = cells.drop(blank, errors="ignore")
     return cells, delimiter
 
 
-def _below_header(cells: pd.DataFrame, name: str) -> pd.DataFrame:
+def _refuse_summary_rows(frame: pd.DataFrame, name: str) -> None:
+    """A closing row whose first word, found nowhere above it, is Total or Average."""
+    for position in range(max(len(frame) - 4, 1), len(frame)):
+        row = _stripped(frame.iloc[position]).to_numpy()
+        first = int((row != "").argmax())
+        word = _key(row[first])
+        if not (TOTAL.fullmatch(word) or STATISTIC.fullmatch(word)):
+            continue
+        if (_stripped(frame.iloc[:, first]).str.casefold() == word).sum() > 1:
+            continue
+        # In a short table, "average" may be a grade. Its numbers then show whether it is.
+        if STATISTIC.fullmatch(word) and position < 20:
+            numbers = frame.iloc[: position + 1].apply(pd.to_numeric, errors="coerce")
+            last, means = numbers.iloc[-1].astype(float), numbers.iloc[:-1].mean().astype(float)
+            close = np.isclose(last, means, rtol=0.005, atol=0.005)[last.notna() & means.notna()]
+            if position < 2 or not (len(close) and close.all()):
+                continue
+        raise UserError(
+            f"{name}, row {frame.index[position]} looks like a total or an average "
+            f"({row[first]!r}), not a sample. Remove it."
+        )
+
+
+def _below_header(cells: pd.DataFrame, name: str, keep_empty: bool) -> pd.DataFrame:
     """Drop blank rows, blank columns and any title, and name the columns."""
-    cells.index = pd.RangeIndex(1, len(cells) + 1)
-    filled = cells.apply(lambda column: column.fillna("").astype(str).str.strip() != "")
+    filled = pd.DataFrame(
+        np.array([(_stripped(column) != "").to_numpy(bool) for _, column in cells.items()]).T,
+        cells.index,
+        cells.columns,
+        bool,
+    )
     counts = pd.Series(filled.to_numpy(bool).sum(1), cells.index).loc[lambda count: count > 0]
     if len(counts) < 2:
         raise UserError(f"{name} has no rows below a header.")
@@ -146,40 +231,64 @@ def _below_header(cells: pd.DataFrame, name: str) -> pd.DataFrame:
             f"{name}, row {row} has a cell under no heading. Name its column in row {header}, "
             "or put quotes around text that holds the delimiter."
         )
-    frame = cells.loc[body, named | used]
-    frame.columns = [str(label).strip() for label in cells.loc[header, named | used].fillna("")]
-    if len(body) and _key(frame.iloc[-1, 0]).rstrip(":") in SUMMARY_ROWS:
-        raise UserError(f"{name}, row {body[-1]} looks like a total, not a sample. Remove it.")
-    repeated = (cells.loc[body] == cells.loc[header]).all(axis=1)  # files joined end to end
-    return frame[~repeated]
+    if keep_empty and len(body):
+        body = cells.index[(cells.index > header) & (cells.index <= body[-1])]
+    frame, heading = cells.loc[body, named | used], cells.loc[header, named | used].fillna("")
+    frame.columns = [str(label).strip() for label in heading]
+    # Files joined end to end repeat their header.
+    alike = frame[frame.iloc[:, -1] == heading.iloc[-1]]
+    repeated = alike.index[(alike.to_numpy(object) == heading.to_numpy(object)).all(1)]
+    return frame.drop(repeated) if len(repeated) else frame
 
 
-def read_table(source: str | Path | pd.DataFrame | Table) -> Table:
-    """A CSV, TSV, Excel or Parquet file, or a data frame."""
+def _parquet_frame(path: Path) -> pd.DataFrame:
+    metadata = import_extra("pyarrow.parquet", "tables").read_metadata(path)
+    _check_size(path, metadata.num_rows, metadata.num_columns)
+    frame = pd.read_parquet(path)
+    if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
+        # An index holds identifiers. With no name, it is like a CSV file's saved index.
+        names = [name or "" for name in frame.index.names]
+        repeats = [level for level, name in enumerate(names) if name in frame.columns]
+        index = frame.index.to_frame(index=False, allow_duplicates=True).set_axis(names, axis=1)
+        index = index.drop(columns=[names[level] for level in repeats])
+        frame = pd.concat([index, frame.reset_index(drop=True)], axis=1)
+    return _numbered(frame)
+
+
+def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def read_table(source: str | Path | pd.DataFrame | Table, keep_empty: bool = False) -> Table:
+    """A CSV, TSV, Excel or Parquet file, or a data frame.
+
+    `keep_empty` keeps rows of empty cells amid the others, so that a result lines up with the file.
+    """
+    require("The table", source, (str, PathLike, pd.DataFrame, Table), "a path or a data frame")
     if isinstance(source, Table):
         return source
     if isinstance(source, pd.DataFrame):
-        frame = source.set_axis([str(name) for name in source.columns], axis=1)
-        return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), "The table")
+        _check_size("The table", columns=source.shape[1])
+        return Table(_numbered(source), "The table")
     path, delimiter = Path(source), ","
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give the path of a table.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB. Split it.")
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            if import_extra("pyarrow.parquet", "tables").read_metadata(path).num_rows > MAX_ROWS:
-                raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
-            frame = read_table(pd.read_parquet(path)).frame
-        elif path.suffix.lower() in (".xlsx", ".xlsm"):
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            frame = _parquet_frame(path)
+        elif path.suffix.lower() in EXCEL_SUFFIXES:
             import_extra("openpyxl", "tables")
             cells = pd.read_excel(path, header=None, dtype=str, keep_default_na=False)
-            frame = _below_header(cells, path.name)
+            cells.index += 1
+            frame, delimiter = _below_header(cells, path.name, keep_empty), ""
         else:
-            cells, delimiter = _delimited_cells(path)
-            if len(cells) > MAX_ROWS:
-                raise UserError(f"{path} is over the limit of {MAX_ROWS:,} rows. Split it.")
-            frame = _below_header(cells, path.name)
+            cells, delimiter = _delimited_cells(path, keep_empty)
+            _check_size(path, len(cells))
+            frame = _below_header(cells, path.name, keep_empty)
+        _refuse_summary_rows(frame, path.name)
     except UserError:
         raise
     except UnicodeError:
@@ -199,9 +308,9 @@ def _as_text(cells: pd.Series) -> pd.Series:
     return text.mask(risky, "'" + text).where(cells.notna()) if risky.any() else cells
 
 
-def write_csv(frame: pd.DataFrame, path: Path | None) -> None:
+def write_csv(frame: pd.DataFrame, path: Path | None, delimiter: str = ",") -> None:
     """To a file, atomically, or to standard output."""
     safe = pd.concat([_as_text(cells) for _, cells in frame.items()], axis=1)
     header = list(_as_text(pd.Series(frame.columns, dtype=str)))
     with atomic(path) if path else nullcontext(sys.stdout) as place:
-        safe.to_csv(place, index=False, header=header)
+        safe.to_csv(place, sep=delimiter, index=False, header=header)

@@ -5,6 +5,8 @@ import math
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, replace
+from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,10 +16,11 @@ import torch
 from torch import nn
 
 from ucvme.config import Clips, Precision, checked_settings
-from ucvme.datasets.paths import files_in, path_column, paths_in
-from ucvme.datasets.samples import open_source, read_numbers, read_split
+from ucvme.datasets.path_columns import path_column, paths_in
+from ucvme.datasets.paths import files_in
+from ucvme.datasets.samples import open_source, read_targets, rows_to_score
 from ucvme.datasets.tables import Table, read_table
-from ucvme.errors import UserError, first_line
+from ucvme.errors import UserError, first_line, require, require_paths
 from ucvme.inference.calibration import units_needed
 from ucvme.inference.outputs import Outputs, predict_rows
 from ucvme.inference.run_folder import WEIGHTS, RunRecord
@@ -51,14 +54,15 @@ class Model:
         method.config = replace(method.config, **checked_settings(changes))
         return Model(self.record, method)
 
-    def read(self, data: Data) -> Table:
+    def read(self, data: Data, keep_empty: bool = True) -> Table:
         if isinstance(data, str | Path) and Path(data).is_dir():
             names = files_in(Path(data), self.record.inputs.kind)
             frame = pd.DataFrame({self.record.columns.input: names})
             return replace(read_table(frame), name=str(data), folder=Path(data))
-        return read_table(data)
+        return read_table(data, keep_empty and self.record.inputs.kind == "table")
 
     def outputs(self, table: Table, root: str | Path | None) -> Outputs:
+        require_paths(root=root)
         spec, paths = self.record.inputs, []
         if column := self.record.columns.input:
             root = Path(root or table.folder)
@@ -74,6 +78,7 @@ class Model:
         """Each target's, in deviations. Too few calibration rows is an error if `coverage` was
         asked for; under the default, it leaves the interval out and says so."""
         level = DEFAULT_COVERAGE if coverage is None else coverage
+        require("coverage", level, Real, "a number")
         widths = [calibration.half_width(level) for calibration in self.record.calibration]
         if math.inf in widths:
             have = min(calibration.units for calibration in self.record.calibration)
@@ -152,10 +157,8 @@ class Model:
     ) -> dict[str, Any]:
         """Score the labelled rows: those of `split`, or else the test rows if any are marked."""
         widths, table = self.half_widths(coverage), read_table(data)
-        if split or table.find("split"):
-            table.column("split")
-            table = table.rows(read_split(table) == (split := split or "test"))
-        truth = read_numbers(table, self.record.columns.target)
+        table, split = rows_to_score(table, self.record.columns, split)
+        truth = read_targets(table, self.record.columns)
         labeled = ~np.isnan(truth).all(1)
         if not labeled.any():
             which = f"{split} rows. Choose others with --split" if split else "rows"
@@ -178,6 +181,7 @@ def load(
     `encoder` is for a run that was trained on your own module. `clips` and `precision` override
     the run's `clips` and `predict_precision`.
     """
+    require("run", run, (str, PathLike), "a path")
     folder, target = Path(run), choose_device(device)
     record = RunRecord.read(folder)
     if not record.finished:

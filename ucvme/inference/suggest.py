@@ -1,12 +1,13 @@
 """Which unlabelled rows are most worth labelling next."""
 
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ucvme.datasets.samples import read_numbers, read_split
-from ucvme.errors import UserError
+from ucvme.datasets.samples import read_split, read_targets
+from ucvme.errors import UserError, require
 from ucvme.inference.model import Data, Model
 
 
@@ -23,12 +24,13 @@ def suggest(
     model: Model, data: Data, root: str | Path | None = None, count: int = 50
 ) -> pd.DataFrame:
     """Varied unlabelled training rows with high epistemic variance, which labels can reduce."""
+    require("count", count, Integral, "a whole number")
     if count < 1:
         raise UserError("count must be at least 1.")
-    table, targets = model.read(data), model.record.columns.target
-    open_rows = read_split(table) == "train"
+    table, targets = model.read(data, keep_empty=False), model.record.columns.target
+    open_rows = read_split(table, model.record.columns) == "train"
     if all(table.find(name) for name in targets):
-        open_rows &= np.isnan(read_numbers(table, targets)).any(1)
+        open_rows &= np.isnan(read_targets(table, model.record.columns)).any(1)
     if not open_rows.any():
         raise UserError(f"{table.name} has no unlabelled training rows.")
     table = table.rows(open_rows)
