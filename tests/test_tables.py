@@ -9,7 +9,7 @@ from helpers import feature_frame, flags, record, same_weights
 
 from ucvme import UserError, fit, load
 from ucvme.datasets.samples import read_split
-from ucvme.datasets.tables import read_table
+from ucvme.datasets.tables import MAX_COLUMNS, read_table
 
 CLEAN = "id,size,y,split\n007,1.5,2.25,train\n008,-3,,val\n"
 SAVED_AS = {
@@ -179,3 +179,72 @@ def test_held_out_rows_never_train(tmp_path, ucvme):
         },
         rel=1e-5,
     )
+
+
+def test_unicode_text_from_excel(tmp_path):
+    (tmp_path / "t.txt").write_text(CLEAN.replace(",", "\t"), encoding="utf-16")
+    assert_clean(read_table(tmp_path / "t.txt"))
+
+
+def test_a_closing_average_is_refused_but_a_grade_is_not(tmp_path):
+    (table := tmp_path / "t.csv").write_text("a,y\nx,2\nz,3\nAverage,2.5\n")
+    with pytest.raises(UserError, match="row 4 looks like a total or an average"):
+        read_table(table)
+    table.write_text("a,y\ngood,2\npoor,3\naverage,7\n")
+    assert len(read_table(table)) == 3
+
+
+def test_a_table_over_the_column_limit_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text(("1," * MAX_COLUMNS + "1\n") * 2)
+    with pytest.raises(UserError, match="limit of 20,000 columns"):
+        read_table(tmp_path / "t.csv")
+
+
+@pytest.fixture(scope="module")
+def run(tables, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    fit(tables["table"], target="y", method="ucvme", steps=2, folds=0, out=folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("suffix", "read"),
+    [(".xlsx", pd.read_excel), (".parquet", pd.read_parquet), (".tsv", pd.read_table)],
+)
+def test_the_suffix_names_the_format(suffix, read, run, tmp_path, ucvme):
+    new = feature_frame(3).set_axis(pd.Index(["007", "S2", "=1+1"], name="sample"))
+    new.to_parquet(tmp_path / "new.parquet")
+    ucvme("predict", run, tmp_path / "new.parquet", "--out", tmp_path / f"p{suffix}")
+    result = read(tmp_path / f"p{suffix}")
+    assert list(result["sample"].str.lstrip("'")) == list(new.index)
+    assert list(result.prediction) == pytest.approx(list(load(run).predict(new).prediction))
+
+
+def test_a_row_of_empty_cells_comes_back(run, tmp_path):
+    (tmp_path / "new.csv").write_text("a,b\n1,2\n\n,\n3,4\n\n")
+    assert list(load(run).predict(tmp_path / "new.csv").a) == ["1", "", "3"]
+
+
+def test_outputs_that_are_refused(run, tables, tmp_path, refusal):
+    (out := tmp_path / "next.csv").write_text("typed labels")
+    assert "exists" in refusal("suggest", run, tables["table"], "--out", out)
+    assert out.read_text() == "typed labels"
+    assert ".xls files" in refusal("predict", run, tables["table"], "--out", tmp_path / "p.xls")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda run, table: fit(np.zeros((9, 2)), target="y"),
+        lambda run, table: fit(table, target=1.5),
+        lambda run, table: fit(table, target="y", group=["a"]),
+        lambda run, table: fit(table, target="y", out=3),
+        lambda run, table: load(None),
+        lambda run, table: load(run).predict([1, 2]),
+        lambda run, table: load(run).predict(table, coverage="high"),
+        lambda run, table: load(run).evaluate(table, split=1),
+    ],
+)
+def test_a_wrong_type_is_a_user_error(call, run, tables):
+    with pytest.raises(UserError, match="must be"):
+        call(run, tables["table"])

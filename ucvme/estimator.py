@@ -38,7 +38,8 @@ class LabeledKFold(BaseCrossValidator):
 
     def _iter_test_indices(self, X: Any, y: Any, groups: Any = None) -> Iterator[np.ndarray]:
         labels = np.asarray(y, float).reshape(len(y), -1).T
-        rows = np.flatnonzero(~np.isnan([without(v, missing_codes(v)) for v in labels]).any(0))
+        labels = np.stack([without(values, missing_codes(values)) for values in labels])
+        rows = np.flatnonzero(~np.isnan(labels).any(0))
         splitter = KFold if groups is None else GroupKFold
         folds = splitter(self.n_splits, shuffle=True, random_state=self.random_state)
         for _, held in folds.split(rows, groups=None if groups is None else np.take(groups, rows)):

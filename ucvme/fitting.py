@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 def _take_columns(settings: dict[str, Any]) -> Columns:
     roles = {f.name: settings.pop(f.name) for f in fields(Columns) if f.name in settings}
-    return Columns(**{"target": []} | roles)
+    return Columns(target=roles.pop("target", []), **roles)
 
 
 def _data_digest(samples: Samples, source: Source) -> str:

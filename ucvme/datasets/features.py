@@ -48,6 +48,8 @@ def _encode(values: Tensor, feature: dict[str, Any]) -> Tensor:
     if "categories" in feature:
         return (values == torch.arange(len(feature["categories"]))).float()
     gaps = values.isnan()
+    for code in feature.get("style", {}).get("missing", []):  # an exported model gets raw cells
+        gaps = gaps | (values == code)
     filled = values.masked_fill(gaps, feature["median"])
     scaled = (filled - feature["mean"]) / feature["deviation"]
     knots, levels = scaled.new_tensor(feature["knots"]), scaled.new_tensor(feature["levels"])

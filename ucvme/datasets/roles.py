@@ -75,7 +75,7 @@ def _as_categories(table: Table, name: str) -> None:
 
 def _identifiers(table: Table, names: list[str], strict: bool) -> dict[str, str]:
     """Unless `strict`, the columns will go unused, so one that cannot be read is no error."""
-    found = {}
+    found: dict[str, str] = {}
     for name in names:
         try:
             kind = identifies(name, read_feature(table, name))

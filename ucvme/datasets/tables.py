@@ -248,9 +248,8 @@ def _parquet_frame(path: Path) -> pd.DataFrame:
     if frame.index.names != [None] or not frame.index.equals(pd.RangeIndex(len(frame))):
         # An index holds identifiers. With no name, it is like a CSV file's saved index.
         names = [name or "" for name in frame.index.names]
-        repeats = [level for level, name in enumerate(names) if name in frame.columns]
-        index = frame.index.to_frame(index=False, allow_duplicates=True).set_axis(names, axis=1)
-        index = index.drop(columns=[names[level] for level in repeats])
+        index = frame.index.to_frame(index=False).set_axis(names, axis=1)
+        index = index.drop(columns=[name for name in names if name in frame.columns])
         frame = pd.concat([index, frame.reset_index(drop=True)], axis=1)
     return _numbered(frame)
 
