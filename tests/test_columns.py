@@ -88,6 +88,7 @@ def test_a_repeated_identifier_is_the_group(name, values):
         (["45%", "7.5 %"], [45, 7.5]),
         (["12.5 kg", "3KG"], [12.5, 3]),
         (["1 200", "12\u202f000", "(300)"], [1200, 12000, -300]),
+        (["\uff11\uff12 m²", "3 m²"], [12, 3]),
         (["05", "17", "23"], [5, 17, 23]),
         (["1,200", "950"], [1200, 950]),
         (["1.200", "1.200,5 €"], [1200, 1200.5]),
@@ -133,7 +134,7 @@ def test_dates(form):
 
 def test_a_date_brings_its_cycles_and_keeps_its_order():
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(400) * 3, "D")
-    frame = pd.DataFrame({"seen": days, "y": 10.0 * (days.dayofweek >= 5)})
+    frame = pd.DataFrame({"seen": days, "y": 10.0 * (days.day_of_week >= 5)})
     model = quick_fit(frame.assign(seen=days.strftime("%d/%m/%Y")), steps=100)
     assert model.evaluate(frame)["r2"] > 0.9
     alone = model.predict(pd.DataFrame({"seen": ["04/01/2020"]})).prediction[0]

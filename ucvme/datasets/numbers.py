@@ -11,7 +11,7 @@ CURRENCY = r"(?:us|[acr])?[$€£¥₹₩₽]|usd|eur|gbp|chf|jpy|cad|aud|inr|cn
 WRITTEN = (
     rf"^(?P<sign>[+-]?) ?(?P<currency>{CURRENCY})? ?(?P<inner_sign>[+-]?)"
     r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?|[\d.,]*\d\.?)(?P<exponent>e[+-]?\d+)?"
-    rf"(?P<last_sign>-?) ?(?P<unit>{CURRENCY}|[%‰]|[a-zµμ°][a-zµμ°/²³]{{0,11}}[23]?)?$"
+    rf"(?P<last_sign>-?) ?(?P<unit>{CURRENCY}|[%‰]|[a-zμ°][a-zμ°/]{{0,11}}[23]?)?$"
 )
 # By decimal mark: what can be read with it.
 VALID = {
@@ -96,7 +96,7 @@ def _unit(units: pd.Series, known: str | None) -> tuple[str, np.ndarray]:
 
 def _written_numbers(text: pd.Series, habits: Habits, known: dict[str, str]) -> Numbers:
     codes, distinct = pd.factorize(text)
-    cells = pd.Series(distinct).str.replace("[\\s\u00a0\u2009\u202f]+", " ", regex=True)
+    cells = pd.Series(distinct).str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
     cells = cells.str.replace("[−–]", "-", regex=True).str.replace("\u2019", "'")
     cells = cells.str.replace(rf"^((?:{CURRENCY})? ?)\((.*)\)", r"-\1\2", regex=True)
     if cells.isin(("true", "false", "0", "1", "nan")).all():
