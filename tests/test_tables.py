@@ -248,3 +248,13 @@ def test_outputs_that_are_refused(run, tables, tmp_path, refusal):
 def test_a_wrong_type_is_a_user_error(call, run, tables):
     with pytest.raises(UserError, match="must be"):
         call(run, tables["table"])
+
+
+def test_equal_rows_with_other_labels(tmp_path):
+    settings = {"target": "y", "method": "supervised", "steps": 1, "folds": 0}
+    twice = pd.concat([feature_frame(50)] * 2).assign(y=np.arange(100) % 17)
+    fit(twice, out=tmp_path, **settings)
+    held = pd.read_csv(tmp_path / "validation.csv").row
+    assert ((held - 1) % 50).value_counts().eq(2).all()
+    design = pd.DataFrame({"a": np.arange(120) % 3, "b": np.arange(120) % 4, "y": np.arange(120)})
+    assert fit(design, **settings).record.calibration[0].units == 12

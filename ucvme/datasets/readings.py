@@ -61,10 +61,9 @@ def category_positions(table: Table, name: str, known: list[str]) -> np.ndarray:
 
 def _are_padded_codes(sample: pd.Series) -> bool:
     """Postcodes such as 02134, but not one 05 among numbers."""
-    lengths = sample.str.len()
     return bool(
-        lengths.min() == lengths.max() >= 3
-        and sample.str.isdigit().all()
+        sample.str.isdigit().all()
+        and sample.str.len().min() == sample.str.len().max() >= 3
         and sample.str.startswith("0").sum() > 1
         and sample.nunique() <= MAX_CATEGORIES
     )

@@ -14,7 +14,7 @@ from ucvme.datasets.images import ImageSource
 from ucvme.datasets.outliers import WILD_SHARE, missing_codes, wild, without
 from ucvme.datasets.path_columns import paths_in
 from ucvme.datasets.paths import files_in, kind_of
-from ucvme.datasets.readings import categories, read_as
+from ucvme.datasets.readings import categories, read_as, read_feature
 from ucvme.datasets.roles import SPLIT_NAMES, assign_roles, log_meanings, split_column
 from ucvme.datasets.source import Kind, Source
 from ucvme.datasets.tables import Table
@@ -53,6 +53,22 @@ class Samples:
             return np.ones(len(rows))
         scores = torch.tensor(self.propensity[rows])
         return inverse_propensity(scores, torch.ones(len(rows), dtype=torch.bool)).numpy()
+
+    def fingerprints(self, digests: np.ndarray) -> np.ndarray:
+        """Equal for rows that are copies of one sample, given a digest of each row's input.
+
+        Where features take few values, new rows will repeat these too. Equal rows are then separate
+        measurements, and holding them out together would widen the intervals for nothing.
+        """
+        if self.kind != "table":
+            return digests
+        distinct = len(pd.unique(digests[self.labeled]))
+        heads = (np.asarray(read_feature(self.table, n).cells[:10_000]) for n in self.features)
+        log_combinations = sum(np.log(len(pd.unique(cells))) for cells in heads)
+        if distinct >= 10 and (distinct >= 100 or log_combinations > np.log(10 * distinct)):
+            return digests
+        rows = pd.DataFrame(self.targets).assign(features=digests)
+        return pd.util.hash_pandas_object(rows, index=False).to_numpy()
 
     def names(self, rows: np.ndarray) -> list[str]:
         """What a user would call these rows."""

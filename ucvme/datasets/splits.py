@@ -39,9 +39,7 @@ class Split:
 
 def find_units(samples: Samples, digests: np.ndarray) -> np.ndarray:
     """A code for each row. Rows of one group, and duplicates, share it and stay on one side."""
-    if samples.kind == "table":  # equal features with another label are a separate measurement
-        rows = pd.DataFrame(samples.targets).assign(features=digests)
-        digests = pd.util.hash_pandas_object(rows, index=False).to_numpy()
+    digests = samples.fingerprints(digests)
     count = len(digests)
     duplicates = pd.factorize(digests)[0]
     groups = duplicates if samples.groups is None else samples.groups

@@ -41,7 +41,9 @@ def _key(name: object) -> str:
 
 
 def _stripped(cells: pd.Series) -> pd.Series:
-    return cells.astype(str).where(cells.notna(), "").str.strip()
+    return (
+        cells.astype(str).where(cells.notna(), "") if cells.hasnans else cells.astype(str)
+    ).str.strip()
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Table:
     folder: Path = Path()
     delimiter: str = ","
     readings: dict[str, Any] = field(default_factory=dict, repr=False)  # see `read_feature`
+    _samples: dict[str, pd.Series] = field(default_factory=dict, repr=False, init=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -96,6 +99,11 @@ class Table:
 
     def sample(self, name: str) -> pd.Series:
         """Filled cells from all over the column, in lower case: enough to tell what it holds."""
+        if name not in self._samples:
+            self._samples[name] = self._sampled(name)
+        return self._samples[name]
+
+    def _sampled(self, name: str) -> pd.Series:
         cells = self.cells(name)
         step = max(len(cells) // SAMPLE_ROWS, 1) | 1  # odd, so that it meets alternating rows
         text = _stripped(cells.iloc[::step]).str.lower()
