@@ -40,6 +40,7 @@ def reading_of(*cells):
         ("AccessionNumber", SHUFFLED**3 + 10**5, False),
         ("name", [f"item {n:x}" for n in SHUFFLED], False),
         ("id", [f"{n}b" if n == 7 else str(n) for n in SHUFFLED], False),
+        ("anything", 10**18 + SHUFFLED, False),
         ("year", ROWS + 1900, True),
         ("population", np.sort(np.random.default_rng(0).integers(0, 10**6, 100)), True),
         ("humid", ROWS % 30, True),
@@ -140,6 +141,8 @@ def test_a_date_brings_its_cycles_and_keeps_its_order():
     alone = model.predict(pd.DataFrame({"seen": ["04/01/2020"]})).prediction[0]
     assert alone == pytest.approx(model.predict(frame).prediction[1], rel=1e-4)
     assert reading_of("06:00", "6:00 PM").cells.tolist() == [0.25, 0.75]
+    assert reading_of("36:00", "6:00").cells.tolist() == [1.5, 0.25]
+    assert reading_of("1 days 12:00:00", "0 days 06:00:00").cells.tolist() == [1.5, 0.25]
     with pytest.raises(UserError, match="could be swapped"):
         reading_of("01/02/2024", "03/04/2024")
     with pytest.raises(UserError, match="row 3, column 'c' holds 'soon'"):

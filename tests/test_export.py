@@ -42,3 +42,12 @@ def test_an_image_model(settings, tables, tmp_path, ucvme):
     paths = [tables["image"].parent / name for name in pd.read_csv(tables["image"]).path]
     inputs = np.stack([decode_image(path, 16)[0] for path in paths]).transpose(0, 3, 1, 2) / 255
     assert_same_as_predict(tmp_path, inputs, model.predict(tables["image"], coverage=0.8), ucvme)
+
+
+def test_dates_and_missing_codes(tmp_path, ucvme):
+    days = 18_000 + 11 * np.arange(60)
+    frame = feature_frame(60).assign(seen=pd.to_datetime(days, unit="D"))
+    frame.loc[::7, "a"] = -999
+    model = fit(frame, target="y", method="supervised", steps=20, folds=0, out=tmp_path)
+    expected = model.predict(frame, coverage=0.8)
+    assert_same_as_predict(tmp_path, np.c_[frame.a, frame.b, days], expected, ucvme)

@@ -97,7 +97,7 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        if X is None or isinstance(X, str | dict):
+        if X is None or type(X) in (str, dict):
             raise UserError(f"X must be an array or a data frame, not {type(X).__name__}.")
         if isinstance(X, pd.DataFrame):
             validate_data(self, X, reset=reset, skip_check_array=True)

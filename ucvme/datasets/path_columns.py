@@ -56,6 +56,8 @@ class Finder:
 
     def matches(self, name: str) -> list[Path]:
         """The files that `name` could mean, with pictures and videos ahead of their notes."""
+        if "\0" in name:
+            return []
         if _is_file(self.root / name):
             return [self.root / name]
         near = list(self._within(self.root, name))

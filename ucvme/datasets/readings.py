@@ -73,6 +73,9 @@ def _decide(table: Table, name: str) -> Reading:
     cells, sample = table.cells(name), table.sample(name)
     if isinstance(cells.dtype, pd.CategoricalDtype) or sample.isin(("true", "false")).any():
         return Reading(categories(table, name), {})
+    # A float would merge neighbours among numbers this long. Only a clock's may be merged.
+    if sample.str.fullmatch(r"\d{17,}").any() and "time" not in name.lower():
+        return Reading(categories(table, name), {})
     if len(sample) and holds_times(sample.str.removesuffix(".0")):
         days, order = read_times(table, name)
         return Reading(days, {"time": order})

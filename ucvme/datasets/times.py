@@ -1,4 +1,4 @@
-"""Dates and times of day, as days since 1970."""
+"""Dates, as days since 1970; and times of day and durations, as days."""
 
 import warnings
 
@@ -9,6 +9,7 @@ from ucvme.datasets.numbers import MISSING
 from ucvme.datasets.tables import Table
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+DURATION = r"-?\d+ days?(?: \+?\d\d:\d\d:[\d.]+)?|\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 THEN_CLOCK = r"(?:[ t,]+\d{1,2}:\d\d.*)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 DAY = r"\d{1,2}(?:st|nd|rd|th)?"
@@ -21,6 +22,7 @@ FORMS = (
     rf"(?:[a-z]{{3,9}},? )?(?:{DAY}[ .-]*{MONTH}|{MONTH} {DAY})[ ,-]*(?:\d\d){{1,2}}{THEN_CLOCK}",
     rf"{MONTH}[ -]\d{{4}}",
     CLOCK,
+    r"(?:-?\d+ days \+?)?\d+:[0-5]\d(?::[\d.]+)?",
 )
 # These could be codes or amounts, so every cell must fit: 2024-03, and 20240331.
 SHORT_FORMS = r"(?:19|20)\d\d(?:-(?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))"
@@ -64,13 +66,26 @@ def _year_first(
     return text.mask(written, iso), order
 
 
+def _durations(table: Table, name: str, text: pd.Series) -> np.ndarray:
+    """37:11 counts as hours and minutes. If it means minutes and seconds, only the unit is off."""
+    short = text.str.fullmatch(r"\d+:\d\d").to_numpy(bool)
+    if text.str.fullmatch(r"\d+:\d\d:.*").any():
+        table.refuse(name, short, "Other cells have seconds: write all like 01:30:00.")
+    lengths = pd.to_timedelta(text.mask(short, text + ":00"), errors="coerce")
+    return (lengths / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+
+
 def read_times(table: Table, name: str, order: str | None = None) -> tuple[np.ndarray, str | None]:
     """Days, NaN where missing; and whether the day or the month comes first, if that matters."""
     cells = table.cells(name)
     if pd.api.types.is_datetime64_any_dtype(cells):
         return _days(pd.to_datetime(cells, utc=True)), order
+    if cells.dtype.kind == "m":
+        return (cells / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), order
     text = table.text(name).str.lower().str.replace(r"^(\d{8})\.0$", r"\1", regex=True)
     present = ~text.isin((*MISSING, "nat")).to_numpy()
+    if text[present].str.fullmatch(DURATION).all():
+        return _durations(table, name, text.where(present, "nan")), order
     text, order = _year_first(table, name, text, order)
     text = text.mask(text.str.fullmatch(CLOCK), "1970-01-01 " + text).str.upper()
     days = _days(pd.to_datetime(text.where(present), format="ISO8601", utc=True, errors="coerce"))
