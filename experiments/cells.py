@@ -16,11 +16,12 @@ from typing import Any
 from experiments.pseudo_labels import PseudoLabelWatch
 from experiments.recipes import recipe, resolved
 from experiments.tasks import PHANTOM, TASKS, phantom_folder
-from ucvme.config import MACHINE_SETTINGS, Config, Precision
+from ucvme.config import MACHINE_SETTINGS, Config
+from ucvme.devices import choose_device, describe, precision_used
 from ucvme.errors import UserError
 from ucvme.files import write_json
 from ucvme.fitting import fit
-from ucvme.training.machine import choose_device, describe, precision_used
+from ucvme.setting import Precision
 
 HERE = Path(__file__).parent
 LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pandas", "sklearn", "cv2")
@@ -105,7 +106,7 @@ class Cell:
 
     def run(self) -> dict[str, Any]:
         task, (table, root), commit = TASKS[self.task], self.table(), _commit()
-        settings = self.settings | {"target": task.target, "device": self.device}
+        settings: dict[str, Any] = self.settings | {"target": task.target, "device": self.device}
         watch = None
         if self.feeds_figure_5:
             watch = PseudoLabelWatch(table[task.target], self.config, self.folder)

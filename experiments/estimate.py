@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from experiments.benchmarks.workload import Workload
 from experiments.cells import Cell
-from ucvme.training.machine import choose_device
+from ucvme.devices import choose_device
 
 # Validation and test sizes, and what scoring one sample costs beside training on one pair.
 HELD_OUT = {"age": (2629, 3287), "lvef": (1288, 1277)}

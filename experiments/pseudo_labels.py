@@ -11,9 +11,9 @@ import pandas as pd
 
 from ucvme import parallel
 from ucvme.config import Config
+from ucvme.datasets.examples import Outputs
 from ucvme.datasets.source import spread
 from ucvme.files import write_json
-from ucvme.inference.outputs import Outputs
 from ucvme.reporting.plots import binned_by
 from ucvme.training.loop import validation_steps
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from experiments.cells import HERE, Cell, attempt
 from experiments.estimate import estimate_seconds
+from experiments.paper.records import CELL, SCALES, read_published
 from experiments.tasks import PHANTOM, PHANTOM_LABELS, PHANTOM_SPLITS, TASKS
 from ucvme.cli import run_for_user
 from ucvme.errors import UserError, listing
-from ucvme.methods import METHODS
-from ucvme.reporting.records import CELL, SCALES, read_published
+from ucvme.methods import all_methods
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -41,7 +41,7 @@ def _whole_grid(task: str) -> list[tuple[str, str, int]]:
     """Each method, variant and label count of the paper's tables, then our further methods."""
     headline, own = TASKS[task].labels[0], read_published(HERE, task)[CELL]
     entries = [("ucvme", "", headline), *own.itertuples(index=False, name=None)]
-    entries += [(method, "", headline) for method in METHODS]
+    entries += [(method, "", headline) for method in all_methods()]
     return sorted(dict.fromkeys(entries), key=lambda entry: entry[2] != headline)
 
 

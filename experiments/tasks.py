@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 import torch
 from filelock import FileLock
+from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from ucvme.datasets.echonet import echonet_table
+from experiments.datasets.echonet import echonet_table
+from experiments.datasets.phantom import write_phantoms
+from experiments.datasets.utkface import utkface_table
 from ucvme.datasets.images import digest
-from ucvme.datasets.phantom import write_phantoms
-from ucvme.datasets.utkface import utkface_table
 from ucvme.files import cache_folder
 from ucvme.inference.model import Model
-from ucvme.inference.scores import clinical_scores, point_scores
+from ucvme.inference.scores import point_scores
 from ucvme.methods.ucvme import UCVME
 
 PHANTOM, PHANTOM_SPLITS = "phantom", (1280, 200, 200)
@@ -51,9 +52,9 @@ def _blocks(truth: pd.Series, predicted: np.ndarray) -> dict[str, list[float]]:
 @contextmanager
 def _own_means(model: Model) -> Iterator[list[list[Tensor]]]:
     """Listen to each of UCVME's networks, so that scoring one alone needs no further pass."""
-    method, config = model.method, model.method.config
+    method, config = getattr(model.predictor, "method", None), model.record.config
     one_pass = isinstance(method, UCVME) and config.inference == "fast" and not config.flip_average
-    networks: Any = method.networks if one_pass else []
+    networks: Any = method.networks if method and one_pass else []
     means: list[list[Tensor]] = [[] for _ in networks]
     with ExitStack() as hooks:
         for network, heard in zip(networks, means, strict=True):
@@ -76,6 +77,18 @@ def _age_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]
         alone = alone * scaling.scale + scaling.center
         results["test_one_network"] = point_scores(np.tile(ages, len(means)), alone)
     return results | _blocks(table["age"][is_test], predicted)
+
+
+def clinical_scores(ef: np.ndarray, predicted: np.ndarray) -> dict[str, float | None]:
+    """Bland-Altman bias and 95% limits of agreement, and the AUC for detecting a low EF."""
+    bias, reach = float(np.mean(predicted - ef)), 1.96 * float(np.std(predicted - ef, ddof=1))
+    scores: dict[str, float | None] = {"bias": bias}
+    scores |= {"lower_limit": bias - reach, "upper_limit": bias + reach}
+    for limit in (40, 50):
+        low = ef < limit
+        both = 0 < low.sum() < len(low)
+        scores[f"auc_under_{limit}"] = round(roc_auc_score(low, -predicted), 4) if both else None
+    return scores
 
 
 def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:

@@ -11,25 +11,33 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from ucvme import defaults
-from ucvme.datasets.phantom import write_video
-from ucvme.methods import method_class
+from experiments.datasets.phantom import write_video
+from ucvme.methods import all_methods, method_class
 from ucvme.methods.base import Batch, Task
 from ucvme.models.build import Backbone
+from ucvme.recipes.resolve import Facts, inapplicable, resolve
 
 COMMAND = [sys.executable, "-m", "ucvme"]
 CPU = torch.device("cpu")
 FILES = {"encoder": "small_cnn", "size": 16, "batch": 8, "precision": "float32"}
 FILES |= {"augment": {"shift": 0.1}, "strong_augment": {"noise": 0.1}}
 QUICK = {
-    "table": {"folds": 0, "batch": 16},
+    "table": {"method": "ucvme", "folds": 0, "batch": 16},
     "image": FILES,
     "video": FILES | {"frames": 4, "frame_step": 2},
 }
 
 
+def usable(settings, kind="image"):
+    """Without those that the method would refuse."""
+    unused = inapplicable(settings, kind)
+    return {name: value for name, value in settings.items() if name not in unused}
+
+
 def flags(kind, **changes):
-    settings = {"target": "y", "steps": 6, "validations": 2} | QUICK[kind] | changes
+    method = {"method": changes.get("method", "ucvme")}
+    quick = usable(QUICK[kind] | method, kind) if method["method"] in all_methods() else {}
+    settings = {"target": "y", "steps": 6, "validations": 2} | quick | changes
     return [
         f"--{name.replace('_', '-')}={value if isinstance(value, str) else json.dumps(value)}"
         for name, value in settings.items()
@@ -96,7 +104,8 @@ def build(name, shape=(3,), targets=1, **settings):
     """An untrained method."""
     torch.manual_seed(0)
     kind = {1: "table", 3: "image", 4: "video"}[len(shape)]
-    config = defaults.resolve({"method": name, "dropout": 0.0} | settings, kind, 100, CPU)
+    settings = usable({"method": name, "dropout": 0.0} | settings, kind)
+    config = resolve(settings, Facts(kind, 100)).config
     backbone = Backbone(config, shape, load_pretrained=False)
     return method_class(name)(backbone, config, Task([-2.0] * targets, [2.0] * targets, 20))
 

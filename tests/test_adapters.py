@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, FILES, batch, build, flags, save_image
+from helpers import CPU, FILES, batch, build, flags, save_image, usable
 from safetensors.torch import load_file
 from torch import nn
 
-from ucvme import defaults, fit, load
+from ucvme import fit, load
 from ucvme.models.adapters import Adapted, DropTokens
+from ucvme.recipes.resolve import Facts, resolve
 from ucvme.training.step import Stepper
 
 SHAPE = (3, 32, 32)
@@ -63,9 +64,17 @@ def test_each_network_trains_its_own_adapters_on_shared_fixed_weights(precision)
 
 @pytest.mark.parametrize("method", ["ucvme", "mean_teacher"])
 def test_a_run_saves_shared_weights_once_and_loads_whole(method, tables, tmp_path):
-    model = fit(tables["image"], target="y", steps=4, out=tmp_path, method=method, **FILES | LIGHT)
+    model = fit(
+        tables["image"],
+        target="y",
+        steps=4,
+        out=tmp_path,
+        **usable(FILES | LIGHT | {"method": method}),
+    )
     saved = load_file(tmp_path / "model.safetensors").values()
-    assert sum(map(torch.numel, saved)) == sum(map(torch.numel, model.method.parameters()))
+    assert sum(map(torch.numel, saved)) == sum(
+        map(torch.numel, model.predictor.method.parameters())
+    )
     predictions = (scorer.predict(tables["image"]) for scorer in (model, load(tmp_path)))
     pd.testing.assert_frame_equal(*predictions)
 
@@ -80,8 +89,8 @@ def test_rounding_the_fixed_layers_once_changes_no_trained_weight(tables, monkey
     def trained():
         settings = FILES | LIGHT | {"precision": "bf16"}
         model = fit(tables["image"], target="y", steps=3, **settings)
-        assert all(weight.dtype == torch.float32 for weight in model.method.parameters())
-        return [weight for weight in model.method.parameters() if weight.requires_grad]
+        assert all(weight.dtype == torch.float32 for weight in model.predictor.method.parameters())
+        return [weight for weight in model.predictor.method.parameters() if weight.requires_grad]
 
     once = trained()
     monkeypatch.setattr("ucvme.training.loop.fixed_layers_cast", lambda *_: nullcontext())
@@ -90,7 +99,7 @@ def test_rounding_the_fixed_layers_once_changes_no_trained_weight(tables, monkey
 
 @pytest.mark.parametrize("rank", [0, 8])
 def test_only_adapters_get_the_adapters_learning_rate(rank):
-    config = defaults.resolve({"adapter_rank": rank}, "image", 1000, CPU)
+    config = resolve({"adapter_rank": rank}, Facts("image", 1000)).config
     assert (config.token_drop > 0) == (config.lr > 1e-4) == (rank > 0)
 
 

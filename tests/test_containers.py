@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 
+from experiments.datasets.phantom import write_video
 from ucvme import UserError
-from ucvme.datasets.phantom import write_video
 from ucvme.datasets.video import VideoSource
 from ucvme.datasets.video_files import decode_video
 

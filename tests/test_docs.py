@@ -11,16 +11,25 @@ import pytest
 from helpers import FILES, feature_frame
 
 from experiments.reproduce import parse_arguments, plan
-from ucvme import defaults
 from ucvme.cli import build_parser
+from ucvme.recipes import presets
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(pattern):
+    pages = [page for page in PAGES if re.search(pattern, page.read_text(), re.MULTILINE)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def tiny(requested, kind, *rest, real=presets.for_network):
+    small = FILES if kind == "image" else {}
+    return real(small | dict(requested), kind, *rest) | small | {"steps": 3}
 
 
 @pytest.fixture
@@ -33,12 +42,7 @@ def readers_folder(tables, tmp_path, monkeypatch):
     rows.loc[:49, "age"] = range(50)
     rows.to_csv(tmp_path / "table.csv", index=False)
     rows[["path"]].to_csv(tmp_path / "new.csv", index=False)
-    resolve = defaults.resolve
-
-    def tiny(requested, kind, *rest):
-        return resolve((FILES if kind == "image" else {}) | requested | {"steps": 3}, kind, *rest)
-
-    monkeypatch.setattr(defaults, "resolve", tiny)
+    monkeypatch.setattr(presets, "for_network", tiny)
     monkeypatch.chdir(tmp_path)
 
 
@@ -49,7 +53,7 @@ def check_make(words):
             assert all(cell.config for cell in plan(parse_arguments(shlex.split(line)[3:])))
 
 
-@each_page
+@pages_with("^```sh")
 def test_commands(page, readers_folder, ucvme):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         program, *words = shlex.split(line, comments=True)
@@ -63,7 +67,7 @@ def test_commands(page, readers_folder, ucvme):
             assert program == "source", f"Nothing checks {line!r}."
 
 
-@each_page
+@pages_with("^```python")
 def test_python_examples(page, readers_folder):
     rows = feature_frame(60)
     names = {"X": rows[["a", "b"]], "y": rows["y"], "X_new": rows[["a", "b"]][:5]}
@@ -71,7 +75,7 @@ def test_python_examples(page, readers_folder):
         exec(code, names)
 
 
-@each_page
+@pages_with(r"\]\((?!http)")
 def test_links_and_named_functions_exist(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

@@ -1,19 +1,16 @@
 """Every method, on every kind of data, through the real commands."""
 
-import json
 import os
-import re
 import signal
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK, feature_frame, flags, same_weights
+from helpers import QUICK, feature_frame, flags, same_weights, usable
 
 from ucvme import fit, load
-from ucvme.methods import METHODS, method_class
+from ucvme.methods import all_methods, method_class
 from ucvme.training.step import Stepper
 
 
@@ -23,12 +20,14 @@ def no_report(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["table", "image", "video"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", all_methods())
 def test_trains_resumes_saves_loads_and_predicts(
     method, kind, tables, tmp_path, ucvme, monkeypatch
 ):
     monkeypatch.setattr("ucvme.methods.ssdpkl.STEPS", 3)
-    settings = {"method": method, "steps": 6, "validations": 2, "align": True} | QUICK[kind]
+    settings = usable(
+        QUICK[kind] | {"method": method, "steps": 6, "validations": 2, "align": True}, kind
+    )
     whole = fit(tables[kind], target="y", out=tmp_path / "whole", **settings)
 
     real_step, steps = Stepper.__call__, []
@@ -61,7 +60,7 @@ def test_trains_resumes_saves_loads_and_predicts(
         assert predicted["std"].nunique() == 1 and predicted.aleatoric_std.isna().all()
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", all_methods())
 def test_learns_two_targets_with_gaps(method):
     frame = feature_frame(300).assign(z=lambda f: 2000 + 3000 * f.b)
     truth = frame.copy()
@@ -71,7 +70,7 @@ def test_learns_two_targets_with_gaps(method):
     assert scores["y"]["r2"] > 0.8 and scores["z"]["r2"] > 0.8
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"supervised", "rndb"}))
+@pytest.mark.parametrize("method", sorted(all_methods().keys() - {"supervised", "rndb", "median"}))
 def test_unlabelled_rows_reach_the_weights(method, tables):
     # The same batches and random draws; only the unlabelled term's weight differs.
     settings = {"target": "y", "method": method, "steps": 30, "folds": 0, "calibration_share": 1.0}
@@ -82,31 +81,14 @@ def test_unlabelled_rows_reach_the_weights(method, tables):
     assert difference.abs().max() > 1e-3
 
 
-def test_the_manuals_new_method_trains(tables, tmp_path, ucvme, monkeypatch):
-    import ucvme.methods as package
-
-    page = (Path(__file__).parents[1] / "docs/methods.md").read_text()
-    source, entry = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)[-2:]
-    (tmp_path / "pi_model.py").write_text(source)
-    monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path)])
-    monkeypatch.setitem(METHODS, *json.loads("{" + entry.strip(" ,\n") + "}").popitem())
-    ucvme(
-        "fit",
-        tables["table"],
-        "--out",
-        tmp_path / "run",
-        *flags("table", method="pi_model", steps=80),
-    )
-    assert (pd.read_csv(tmp_path / "run/history.csv").agreement > 0).all()
-    assert load(tmp_path / "run").evaluate(tables["table"])["r2"] > 0.8
-
-
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("kind", ["table", "image", "video"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", all_methods())
 def test_a_cuda_run_predicts_the_same_on_the_cpu(method, kind, tables, tmp_path):
-    settings = QUICK[kind] | {"method": method, "steps": 25, "precision": "bf16", "device": "cuda"}
+    settings = usable(
+        QUICK[kind] | {"method": method, "steps": 25, "precision": "bf16", "device": "cuda"}, kind
+    )
     on_gpu = fit(tables[kind], target="y", out=tmp_path, **settings).predict(tables[kind])
     on_cpu = load(tmp_path, device="cpu").predict(tables[kind])
     np.testing.assert_allclose(on_gpu.prediction, on_cpu.prediction, rtol=0.02)

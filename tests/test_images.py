@@ -129,7 +129,7 @@ def test_a_pretrained_resnets_first_stage_is_frozen_only_for_colour(bands, froze
     frame = pd.DataFrame({"path": [f"{n}.tif" for n in range(12)], "y": range(12)})
     save_file(timm.create_model("resnet18").state_dict(), weights := tmp_path / "w.safetensors")
     settings = {"encoder": "resnet18", "weights": str(weights), "size": 16, "steps": 1}
-    method = fit(frame, root=tmp_path, target="y", **settings).method
+    method = fit(frame, root=tmp_path, target="y", **settings).predictor.method
     assert len(method.trunk) == frozen
     assert all(parameter.requires_grad for parameter in method.networks.parameters())
     assert method.networks[0].heads[0].weight.abs().max() < 0.2 / 512**0.5

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from experiments.cells import HERE
+from experiments.paper.pages import save_table
+from experiments.paper.records import Results
 from experiments.recipes import recipe, resolved
 from ucvme.reporting import cost, paper_figures, paper_tables
-from ucvme.reporting.pages import save_table
-from ucvme.reporting.records import Results
 
 
 @pytest.fixture

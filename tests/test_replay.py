@@ -3,12 +3,12 @@
 import pandas as pd
 import pytest
 import torch
-from helpers import QUICK
+from helpers import QUICK, usable
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ucvme import UserError, fit
-from ucvme.methods import METHODS
+from ucvme.methods import all_methods
 from ucvme.methods.supervised import Supervised
 from ucvme.methods.ucvme import UCVME
 from ucvme.training.step import Stepper
@@ -20,7 +20,7 @@ EVERY_AUGMENTATION = {
 PAPER = {"pseudo_labels": "sampled", "strong_augment": {}, "dropout_stages": 3}
 ADAPTERS = {"encoder": "test_vit", "size": 32, "pretrained": False, "adapter_rank": 2}
 ADAPTERS |= {"token_drop": 0.5, "pseudo_labels": "fast"}
-CASES = [("image", EVERY_AUGMENTATION | {"method": name, "align": True}) for name in METHODS]
+CASES = [("image", EVERY_AUGMENTATION | {"method": name, "align": True}) for name in all_methods()]
 CASES += [("table", {}), ("video", {}), ("image", PAPER), ("image", ADAPTERS)]
 CASES += [("image", PAPER | {"optimizer": "sgd"})]
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -64,7 +64,7 @@ def traffic_of_a_step(table, monkeypatch, **settings):
 
 @pytest.mark.parametrize(("kind", "settings"), CASES)
 def test_from_assembly_to_the_optimiser_nothing_waits(kind, settings, tables, monkeypatch):
-    settings = {"method": "ucvme"} | QUICK[kind] | settings
+    settings = usable({"method": "ucvme"} | QUICK[kind] | settings, kind)
     assert traffic_of_a_step(tables[kind], monkeypatch, **settings) == []
 
 
@@ -90,7 +90,9 @@ def test_replayed_and_eager_steps_agree(kind, settings, tables, tmp_path, monkey
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
-    settings = {"method": "ucvme", "steps": 16, "validations": 4} | QUICK[kind] | settings
+    settings = usable(
+        {"method": "ucvme", "steps": 16, "validations": 4} | QUICK[kind] | settings, kind
+    )
     losses = []
     for graph in (False, True):
         out = tmp_path / str(graph)

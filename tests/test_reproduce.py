@@ -17,16 +17,16 @@ from helpers import same_weights, save_image
 from torch import nn
 
 from experiments.cells import HERE, Cell
+from experiments.datasets import utkface
+from experiments.datasets.phantom import write_phantoms, write_video
 from experiments.pseudo_labels import PseudoLabelWatch
 from experiments.recipes import recipe, resolved
 from experiments.reproduce import main, parse_arguments, plan
 from experiments.tasks import TASKS
 from ucvme import UserError, fit
-from ucvme.datasets import utkface
-from ucvme.datasets.phantom import write_phantoms, write_video
+from ucvme.datasets.examples import Outputs
 from ucvme.datasets.video import VideoSource
-from ucvme.inference.outputs import Outputs
-from ucvme.methods import METHODS
+from ucvme.methods import all_methods
 from ucvme.training.step import lr_factor
 
 SHARED = Path(__file__).parents[2] / "shared/data"
@@ -103,7 +103,7 @@ def test_a_grid_carries_on_skips_what_is_done_and_notices_a_new_recipe(faces, tm
     common = ["age", f"--data={faces}", "--scale=cpu", "--labels=10", "--seeds=0"]
     common += [f"--runs={tmp_path / 'runs'}", f"--results={tmp_path / 'results'}", "--methods"]
     with pytest.raises(SystemExit, match="1 of 3 runs failed"):
-        main([*common, f"ucvme:{TINY}", "ucvme:encoder=unheard_of", f"supervised:{TINY}"])
+        main([*common, f"ucvme:{TINY}", "ucvme:encoder=resnet10t", f"supervised:{TINY}"])
     assert "Estimated time" in capsys.readouterr().out
     path, _ = sorted((tmp_path / "results").iterdir())
     record = json.loads(path.read_text())
@@ -156,8 +156,8 @@ def test_a_record_scores_each_network_alone(faces):
     model = fit(table, root=root, target="age", **recipe("age", "cpu", "ucvme", TINY))
     recorded = TASKS["age"].test_scores(model, table, root)["test_one_network"]["mae"]
     alone = []
-    for network in list(model.method.networks):
-        model.method.networks = nn.ModuleList([network])
+    for network in list(model.predictor.method.networks):
+        model.predictor.method.networks = nn.ModuleList([network])
         alone.append(model.evaluate(table, root)["mae"])
     assert alone[0] != alone[1] and recorded == pytest.approx(np.mean(alone), rel=1e-5)
 
@@ -182,7 +182,7 @@ def test_submitit_spreads_a_grid_and_reports_a_failed_run(tmp_path, monkeypatch,
     monkeypatch.chdir(HERE.parent)
     arguments = ["lvef", f"--data={tmp_path / 'echo'}", "--scale=cpu", "--labels=8", "--seeds=0"]
     arguments += [f"--{flag}={tmp_path / flag}" for flag in ("runs", "results")]
-    arguments += ["--cluster=local", "--jobs=2", "--methods", "ucvme:encoder=unheard_of"]
+    arguments += ["--cluster=local", "--jobs=2", "--methods", "ucvme:encoder=resnet10t"]
     with pytest.raises(SystemExit, match="1 of 3 runs failed"):
         main([*arguments, f"ucvme:{TINY}", f"supervised:{TINY}"])
     assert "Submitted 2 jobs" in capsys.readouterr().out
@@ -191,7 +191,7 @@ def test_submitit_spreads_a_grid_and_reports_a_failed_run(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (HERE / "recipes").glob("*-*.yaml")))
 def test_every_recipe_is_valid_for_every_method(name, tmp_path):
-    for method in METHODS:
+    for method in all_methods():
         cell = Cell(*name.split("-"), method, "", 100, 0, "data", "cpu", tmp_path, tmp_path, True)
         assert cell.config.method == method
 
@@ -207,7 +207,9 @@ def test_the_paper_recipes_have_their_sources_values():
     def config(task, method, labels):
         return resolved(task, recipe(task, "paper", method), labels)
 
-    assert {config(task, name, 100).precision for task in TASKS for name in METHODS} == {"float32"}
+    assert {config(task, name, 100).precision for task in TASKS for name in all_methods()} == {
+        "float32"
+    }
     assert config("age", "rndb", 1000).steps == 30 * 31
     echonet = config("lvef", "supervised", 920)
     assert (echonet.batch, echonet.steps) == (20, 45 * 46)

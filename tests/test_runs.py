@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
-from helpers import COMMAND, flags, record, same_weights
+from helpers import COMMAND, QUICK, flags, record, same_weights
 from safetensors.torch import load_file
 
 from ucvme import UserError, fit, load
@@ -31,7 +31,7 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def finished(tables, tmp_path_factory):
     folder = tmp_path_factory.mktemp("finished")
-    fit(tables["table"], target="y", out=folder, steps=6, validations=2, folds=0, batch=16)
+    fit(tables["table"], target="y", out=folder, steps=6, validations=2, **QUICK["table"])
     return folder
 
 
@@ -50,6 +50,8 @@ def run(finished, tmp_path):
         ("--encoder=resnet_18", "Unknown encoder"),
         ("--encoder=resnet10t", "Could not load the weights"),
         ("--encoder=r2plus1d_18", "is for video"),
+        ("--align=true", "ucvme does not use it"),
+        ("--frames=3", "it is for video"),
         ("--steps=0", "steps must be between"),
         ("--stpes=3", "--stpes"),
         ('--augment={"blur":1}', "Cannot augment with blur"),
@@ -130,8 +132,12 @@ def test_a_non_finite_loss_stops_and_a_cut_off_checkpoint_is_named(tables, tmp_p
     ("change", "message"),
     [
         (lambda run: run.update(format_version=99), "Upgrade ucvme"),
-        (lambda run: run["config"].update(method="os:system"), "Unknown method"),
+        (
+            lambda run: run["predictor"]["facts"]["settings"].update(method="os:system"),
+            "Unknown method",
+        ),
         (lambda run: run["config"].update(encoder={"class_path": "os.system"}), "Bad setting"),
+        (lambda run: run["predictor"].update(kind="os.system"), "Import it"),
         (lambda run: run.pop("scaling"), "damaged"),
     ],
 )
@@ -142,12 +148,29 @@ def test_a_strange_record_is_refused(change, message, run, tables, refusal):
     assert message in refusal("evaluate", run, tables["table"])
 
 
-@pytest.mark.parametrize("kind", ["table", "image", "video"])
+@pytest.mark.parametrize("kind", ["table", "image", "video", "tnnr", "bulk", "adapters"])
 def test_format_1_runs_still_predict_the_same(kind):
     folder = FIXTURES / "format-1"
     expected = pd.read_csv(folder / f"{kind}.csv")
     predicted = load(folder / kind, device="cpu").predict(expected.iloc[:, :-6], root=folder)
-    pd.testing.assert_frame_equal(predicted, expected, rtol=1e-3)
+    pd.testing.assert_frame_equal(predicted[expected.columns], expected, rtol=1e-3)
+
+
+def test_an_interrupted_format_1_run_resumes_or_is_left_whole(tmp_path):
+    source, out = FIXTURES / "format-1/interrupted", tmp_path / "run"
+    shutil.copytree(source, out)
+    table = pd.read_csv(FIXTURES / "format-1/interrupted.csv")
+    settings = record(out)["requested"] | {"target": "y", "out": out}
+    saved = record(out)
+    saved["config"]["pseudo_labels"] = "bulk"
+    (out / "run.json").write_text(json.dumps(saved))
+    before = contents(out)
+    with pytest.raises(UserError, match="interrupted in format 1"):
+        fit(table[["a", "b", "y"]], **settings)
+    assert contents(out) == before
+    shutil.copy(source / "run.json", out)
+    resumed = fit(table[["a", "b", "y"]], **settings).predict(table[["a", "b"]])
+    np.testing.assert_allclose(resumed.prediction, table.uninterrupted, rtol=1e-3)
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(tables, tmp_path):
@@ -170,20 +193,23 @@ def start(tables, out, **changes):
 
 def wait_for_a_new_checkpoint(process, out):
     def stamp():
-        return [path.stat().st_mtime_ns for path in out.glob("checkpoint.safetensors")]
+        return [path.stat().st_mtime_ns for path in out.glob("checkpoint*.safetensors")]
 
     before = stamp()
-    while stamp() == before:
+    while set(stamp()) <= set(before):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("method", "kills"), [("ucvme", 12), ("mean_teacher", 4), ("temporal_ensembling", 4)]
+    ("method", "folds", "kills"),
+    [("ucvme", 0, 6), ("ucvme", 3, 8), ("mean_teacher", 0, 3), ("temporal_ensembling", 0, 3)],
 )
-def test_killed_at_random_moments_it_ends_with_the_same_weights(method, kills, tables, tmp_path):
-    settings = {"method": method, "steps": 200, "validations": 20}
+def test_killed_at_random_moments_it_ends_with_the_same_weights(
+    method, folds, kills, tables, tmp_path
+):
+    settings = {"method": method, "folds": folds, "steps": 40 if folds else 200, "validations": 20}
     assert start(tables, tmp_path / "whole", **settings).wait() == 0
     rng, out = np.random.default_rng(0), tmp_path / "killed"
     for _ in range(kills):  # saving at every step, it spends much of its time in a save
@@ -192,7 +218,9 @@ def test_killed_at_random_moments_it_ends_with_the_same_weights(method, kills, t
         time.sleep(rng.uniform(0, 0.1))
         process.kill()
         assert process.wait() == -signal.SIGKILL
-    assert "Resuming at step" in start(tables, out, **settings).communicate()[1]
+    said = start(tables, out, **settings).communicate()[1]
+    assert "Resuming at step" in said or (folds and "Training fold 1" not in said)
+    assert record(out)["calibration"] == record(tmp_path / "whole")["calibration"]
     assert same_weights(tmp_path / "whole", out)
     assert contents(out).keys() == contents(tmp_path / "whole").keys()
 

@@ -10,8 +10,8 @@ from helpers import CPU, batch, build
 from torch.nn import functional as F
 
 from ucvme.datasets.batches import Sampler
+from ucvme.devices import autocast, place
 from ucvme.models.dropout import random_dropout
-from ucvme.training.machine import autocast, place
 from ucvme.training.step import Stepper, lr_factor, unlabeled_weight
 
 PAPER = {"dropout": 0.05, "dropout_stages": 3, "unlabeled_weight": 10.0, "ramp": 0.0}

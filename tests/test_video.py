@@ -13,13 +13,13 @@ import torchvision
 from helpers import QUICK, flags
 from scipy import integrate
 
+from experiments.datasets.echonet import echonet_table
+from experiments.datasets.phantom import Ventricle, write_phantoms, write_video
+from experiments.tasks import clinical_scores
 from ucvme import UserError, fit
-from ucvme.datasets.echonet import echonet_table
-from ucvme.datasets.phantom import Ventricle, write_phantoms, write_video
 from ucvme.datasets.video import VideoSource
 from ucvme.datasets.video_files import CachedVideo, decode_video
 from ucvme.files import cache_folder
-from ucvme.inference.scores import clinical_scores
 from ucvme.models.video import r2plus1d_18
 
 

@@ -12,9 +12,10 @@ from typing import Any, Literal, NoReturn
 
 from jsonargparse import SUPPRESS, ArgumentParser
 
-from ucvme.config import Clips, Columns, Config, Precision, add_flags
+from ucvme.config import Columns, Config, add_flags
 from ucvme.errors import Interrupted, UserError
 from ucvme.files import cache_folder
+from ucvme.setting import Clips, Precision
 
 log = logging.getLogger("ucvme")
 
@@ -80,11 +81,9 @@ def _suggest(out: str | None = None, **arguments: Any) -> None:
 
 
 def _export(run: str, out: str | None = None, coverage: float | None = None) -> None:
-    from ucvme.inference.export import export_onnx
-
     model = _load({"run": run, "device": "cpu"})
     path = _output_file(out or str(Path(run) / "model.onnx"), run)
-    export_onnx(model, path, coverage)
+    model.export(path, coverage)
     log.info("Wrote %s.", path)
 
 

@@ -13,12 +13,12 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import nn
 
+from ucvme.datasets.examples import Outputs
 from ucvme.datasets.identifiers import is_running
 from ucvme.datasets.outliers import missing_codes, without
 from ucvme.datasets.tables import read_table
 from ucvme.errors import UserError, require
 from ucvme.fitting import fit
-from ucvme.inference.outputs import Outputs
 
 ALLOW_GAPS = {"ensure_all_finite": "allow-nan"}
 
@@ -148,14 +148,15 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         outputs = self._outputs(X)
-        mean = self._shaped(outputs.mean)
-        return (mean, self._shaped(self.model_.calibrated_std(outputs))) if return_std else mean
+        columns = self.model_.calibrated(outputs, [0.0])
+        mean, std = self._shaped(columns["prediction"]), self._shaped(columns["std"])
+        return (mean, std) if return_std else mean
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Lower and upper ends: [n, 2], or [n, targets, 2]."""
-        mean, std = self.predict(X, return_std=True)
-        reach = std * self.model_.half_widths(coverage)
-        return np.stack([mean - reach, mean + reach], axis=-1)
+        outputs = self._outputs(X)
+        columns = self.model_.calibrated(outputs, self.model_.half_widths(coverage))
+        return np.stack([self._shaped(columns[end]) for end in ("lower", "upper")], axis=-1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the labelled entries, so that a grid search can hold unlabelled rows."""

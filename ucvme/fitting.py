@@ -1,95 +1,115 @@
-"""The one `fit`. The command line, the estimator and the grid all call it."""
+"""The one `fit`. The command line, the estimator and the grids all call it."""
 
-import hashlib
 import logging
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from ucvme import defaults, parallel
+from ucvme import parallel
 from ucvme.config import MACHINE_SETTINGS, Columns, checked_settings
-from ucvme.datasets.samples import Samples, open_source, read_samples
-from ucvme.datasets.source import Source
+from ucvme.datasets.samples import Samples, read_samples
 from ucvme.datasets.tables import read_table, write_csv
-from ucvme.errors import UserError, import_extra, listing, require_paths
+from ucvme.devices import choose_device, describe, precision_used
+from ucvme.errors import UserError, import_extra, require_paths
+from ucvme.inference.held_out import calibrate
 from ucvme.inference.model import Data, Model, load
-from ucvme.inference.run_folder import WEIGHTS, RunRecord, claimed, earlier_record
-from ucvme.job import History, Job, Watch
+from ucvme.inference.resuming import check_same_settings, data_digest
+from ucvme.inference.run_folder import RunRecord, claimed, earlier_record, write_weights
+from ucvme.learners.base import History, Learner, Place, Watch
+from ucvme.learners.folds import cross_fit
 from ucvme.methods import method_class
 from ucvme.models.build import CUSTOM
-from ucvme.training.checkpoint import Checkpoints, save_tensors, snapshot
-from ucvme.training.machine import choose_device, describe, precision_used, process_group
+from ucvme.predictors.base import Workshop
+from ucvme.predictors.scoring import Scorer
+from ucvme.recipes.plans import plan
+from ucvme.recipes.preparation import Preparation, Prepared
+from ucvme.recipes.resolve import Recipe
+from ucvme.reporting.account import account
+from ucvme.training.signals import stopping_on_signals
 
 log = logging.getLogger(__name__)
 
 
-def _take_columns(settings: dict[str, Any]) -> Columns:
+def _sorted_out(settings: dict[str, Any]) -> tuple[Columns, nn.Module | None, dict[str, Any]]:
+    """The columns' roles, the user's own encoder, and the checked rest."""
     roles = {f.name: settings.pop(f.name) for f in fields(Columns) if f.name in settings}
-    return Columns(target=roles.pop("target", []), **roles)
+    columns, custom = Columns(target=roles.pop("target", []), **roles), None
+    if isinstance(settings.get("encoder"), nn.Module):
+        custom, settings["encoder"] = settings["encoder"], CUSTOM
+    method = method_class(str(settings.get("method", "ucvme")))
+    if own := {name: settings.pop(name) for name in method.options if name in settings}:
+        settings["options"] = own
+    if columns.variance and not method.has_variance:
+        raise UserError("--variance needs a method that models variance: ucvme or pseudo_label.")
+    return columns, custom, checked_settings(settings)
 
 
-def _data_digest(samples: Samples, source: Source) -> str:
-    """Of all that training reads, so that a resumption with other data is noticed."""
-    used = samples.split != "test"
-    arrays = (source.digests, samples.targets, samples.split == "val", samples.groups)
-    digest = hashlib.sha256(repr(samples.columns).encode())
-    for array in (*arrays, samples.variance, samples.propensity):
-        digest.update(b"" if array is None else np.ascontiguousarray(array[used]).tobytes())
-    return digest.hexdigest()
-
-
-def _check_same_settings(earlier: RunRecord, requested: dict[str, Any], out: Path) -> None:
-    before = earlier.requested
-    changed = [
-        name
-        for name in sorted(before.keys() | requested.keys())
-        if name not in requested or requested[name] != getattr(earlier.config, name)
-        if requested.get(name) != before.get(name)
-    ]
-    if changed:
-        raise UserError(f"{out} holds a run with another {listing(changed)}. Choose a new --out.")
-
-
-def _write_history(history: History, out: Path, tensorboard: bool) -> None:
+def _write_history(out: Path, tensorboard: bool, stage: str, history: History) -> None:
     write_csv(pd.DataFrame(history), out / "history.csv")
     if tensorboard:
         from torch.utils.tensorboard import SummaryWriter
 
-        with SummaryWriter(str(out / "tensorboard")) as writer:
+        with SummaryWriter(str(out / "tensorboard" / stage)) as writer:
             for name, value in history[-1].items():
                 writer.add_scalar(name, value, history[-1]["step"])
 
 
-def _train_and_save(job: Job, record: RunRecord, out: Path | None) -> Model:
-    writes = out is not None and parallel.rank() == 0
-    checkpoints, on_history = Checkpoints(out) if out else None, None
-    if out and writes:
+def _record(samples: Samples, prepared: Prepared, requested: dict[str, Any]) -> RunRecord:
+    split, examples = prepared.split, prepared.examples
+    rows = {
+        "labeled": len(split.labeled),
+        "unlabeled": len(split.unlabeled),
+        "selection": len(split.selection),
+        "calibration": sum(map(len, (split.calibration, *split.folds))),
+        "test": int((samples.split == "test").sum()),
+    }
+    digest, spec = data_digest(samples, examples.source), examples.source.spec
+    facts = (prepared.facts, samples.columns, spec, examples.scaling, rows)
+    return RunRecord(requested, digest, prepared.recipe.config, prepared.recipe.origins, *facts)
+
+
+def _train(
+    samples: Samples, prepared: Prepared, record: RunRecord, learner: Learner, place: Place
+) -> Model:
+    out = place.folder if parallel.rank() == 0 else None
+    config, examples, started = record.config, prepared.examples, time.perf_counter()
+    if out:
         record.write(out)
-        on_history = partial(_write_history, out=out, tensorboard=job.config.tensorboard)
+        place = replace(place, on_history=partial(_write_history, out, config.tensorboard))
     log.info(
-        "%(labeled)d labelled and %(unlabeled)d unlabelled rows train, %(selection)d pick the "
-        "checkpoint and %(calibration)d calibrate.",
+        "%(labeled)d labelled rows train, %(selection)d pick the checkpoint and %(calibration)d "
+        "calibrate. There are %(unlabeled)d unlabelled rows.",
         record.rows,
     )
-    precision = precision_used(job.device, job.config.precision)
-    log.info("Device: %s (%s). Precision: %s.", job.device, describe(job.device), precision)
-    method, progress = job.train(job.split, "Training", checkpoints, on_history)
-    model, held_out = job.calibrate(record, method, progress)
-    if out and checkpoints and writes:
+    precision = precision_used(place.device, config.precision)
+    log.info("Device: %s (%s). Precision: %s.", place.device, describe(place.device), precision)
+    predictor, judged, _ = cross_fit(learner, examples, place)
+    result = dict(predictor.notes)
+    history, seconds = result.pop("history", []), result.pop("seconds", None)
+    result["training_seconds"] = round(seconds or time.perf_counter() - started, 1)
+    model = Model(
+        replace(record, predictor=predictor.describe(), result=result), predictor, place.device
+    )
+    out_of_fold = judged[:, : sum(map(len, examples.folds))]
+    model, held_out = calibrate(model, samples, examples, prepared.split, out_of_fold)
+    for line in account(model.record):
+        log.info(line)
+    if out:
         from ucvme.reporting.report import write_report  # matplotlib is slow to import
 
-        save_tensors(out / WEIGHTS, snapshot(method))
+        write_weights(out, predictor)
+        write_csv(pd.DataFrame(history or {"step": []}), out / "history.csv")
         write_csv(held_out, out / "validation.csv")
-        write_report(out / "report.html", model, pd.DataFrame(progress.history), held_out)
+        write_report(out / "report.html", model, pd.DataFrame(history), held_out)
         model.record.write(out)  # last: this is what marks the run as finished
-        checkpoints.discard()
+        place.discard()
     return model
 
 
@@ -100,6 +120,7 @@ def fit(
     root: str | Path | None = None,
     unlabeled: str | Path | None = None,
     watch: Watch | None = None,
+    learner: Learner | None = None,
     **settings: Any,
 ) -> Model:
     """Train on a table's labelled and unlabelled rows, and calibrate the intervals.
@@ -108,15 +129,11 @@ def fit(
     maps a batch to [batch, width]. With `out`, the run is saved there, and resumed if it was
     interrupted. `unlabeled` is a folder of further files. `watch(step, predict)` is called at each
     validation; `predict` takes row positions and gives the outputs of the current weights.
+    `learner` is your own, in place of the one that the settings describe.
     """
-    columns, custom = _take_columns(settings), None
-    if isinstance(settings.get("encoder"), nn.Module):
-        custom, settings["encoder"] = settings["encoder"], CUSTOM
-    requested = checked_settings(settings)
+    columns, custom, requested = _sorted_out(settings)
     machine = {name: requested.pop(name) for name in MACHINE_SETTINGS if name in requested}
     device = choose_device(machine.get("device", "auto"))
-    if columns.variance and not method_class(requested.get("method", "ucvme")).has_variance:
-        raise UserError("--variance needs a method that models variance: ucvme or pseudo_label.")
     if machine.get("tensorboard"):
         import_extra("tensorboard", "tensorboard")
     require_paths(out=out, root=root, unlabeled=unlabeled)
@@ -124,30 +141,30 @@ def fit(
     samples = read_samples(read_table(table), columns, root, unlabeled)
 
     with ExitStack() as stack:
-        stack.enter_context(process_group(device))
+        stack.enter_context(parallel.process_group(device))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        preparation = Preparation(samples, device, custom, stack)
         if earlier := out and earlier_record(out):
-            _check_same_settings(earlier, requested, out)
+            check_same_settings(earlier, requested, out)
             config = replace(earlier.config, **machine)
+            source = preparation.open(config, earlier.inputs)
+            if earlier.data_digest != data_digest(samples, source):
+                raise UserError(f"{out} holds a run on other data. Choose a new --out.")
+            if earlier.finished:
+                log.info("%s has already finished; there is nothing to do.", out)
+                return load(out, str(device), custom)
+            examples, split = preparation.examples(source, config, earlier.inputs)
+            prepared = Prepared(examples, split, Recipe(config, earlier.origins), earlier.facts)
         else:
-            labels = int((samples.labeled & (samples.split == "train")).sum())
-            config = defaults.resolve(requested | machine, samples.kind, labels, device)
-        source = open_source(samples.kind, samples.table, samples.paths, samples.features, config)
-        if earlier and samples.paths and earlier.inputs.kind == samples.kind:
-            source.use(earlier.inputs)  # a resumed run keeps its decoders
-        digest = _data_digest(samples, stack.enter_context(closing(source)))
-        if out and earlier and earlier.data_digest != digest:
-            raise UserError(f"{out} holds a run on other data. Choose a new --out.")
-        if out and earlier and earlier.finished:
-            log.info("%s has already finished; there is nothing to do.", out)
-            return load(out, str(device), custom)
-
-        job = Job(samples, source, config, device, custom, watch)
-        if not earlier:
-            job.adapt(requested)
+            prepared = preparation.new(requested | machine)
+        record = _record(samples, prepared, requested)
+        workshop = Workshop(record.inputs, custom)
+        learner = learner or plan(record.config, requested | machine, record.facts, workshop)
         parallel.gather(None)  # every process has looked at the folder before the first writes
         if out and parallel.rank() == 0:
             stack.enter_context(claimed(out))
             if earlier_record(out) != earlier:
                 raise UserError(f"Another process has just used {out}. Run the command again.")
-        return _train_and_save(job, job.record(requested, digest), out)
+            stack.enter_context(stopping_on_signals())
+        scorer = Scorer(device, record.config.precision, record.config.clips)
+        return _train(samples, prepared, record, learner, Place(workshop, scorer, out, watch=watch))

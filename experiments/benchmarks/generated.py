@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from ucvme.datasets.phantom import write_video
+from experiments.datasets.phantom import write_video
 
 
 def _write_table(folder: Path, frame: pd.DataFrame) -> Path:

@@ -15,7 +15,6 @@ from experiments.benchmarks.parts import median_seconds
 from experiments.benchmarks.ratios import Rows, run_python
 from ucvme.estimator import UCVMERegressor
 from ucvme.fitting import fit
-from ucvme.inference.export import export_onnx
 from ucvme.inference.model import load
 from ucvme.inference.suggest import suggest
 from ucvme.reporting.report import write_report
@@ -74,7 +73,7 @@ def python_calls(args: Namespace) -> Rows:
             "predict": partial(model.predict, table),
             "suggest": partial(suggest, model, table),
             "report": partial(write_report, run / "report.html", model, *frames),
-            "export": partial(export_onnx, model, run / "model.onnx", None),
+            "export": partial(model.export, run / "model.onnx"),
         }
         row = {"Input": title, "fit, s": fitting}
         yield row | {f"{name}, s": median_seconds(call) for name, call in calls.items()}

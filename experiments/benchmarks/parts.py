@@ -4,6 +4,7 @@ import tempfile
 import timeit
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,16 +17,17 @@ import torch
 from experiments.benchmarks.generated import write_images, write_videos
 from experiments.benchmarks.ratios import Rows
 from experiments.benchmarks.workload import Workload
-from ucvme import defaults, losses
+from experiments.datasets.phantom import write_phantoms
+from ucvme import losses
 from ucvme.config import Columns
 from ucvme.datasets.batches import Batches
-from ucvme.datasets.phantom import write_phantoms
-from ucvme.datasets.samples import open_source, read_samples
+from ucvme.datasets.samples import read_samples
 from ucvme.datasets.tables import read_table
 from ucvme.datasets.video import VideoSource
-from ucvme.job import Job
-from ucvme.methods import METHODS
-from ucvme.training.machine import choose_device, reusing_memory
+from ucvme.devices import choose_device, reusing_memory
+from ucvme.methods import all_methods
+from ucvme.recipes.preparation import Preparation
+from ucvme.recipes.resolve import Facts, inapplicable, resolve
 
 
 def median_seconds(action: Callable[[], object], repeat: int = 1) -> float:
@@ -45,13 +47,12 @@ def loading(args: Namespace) -> Rows:
         (write_videos, {}),
     ]
     for write, settings in cases:
-        with tempfile.TemporaryDirectory() as folder, reusing_memory():
+        with tempfile.TemporaryDirectory() as folder, reusing_memory(), ExitStack() as stack:
             samples = read_samples(read_table(write(Path(folder), 64)), Columns(target=["y"]))
-            config = replace(defaults.resolve(settings, samples.kind, 64, device), pretrained=False)
-            source = open_source(samples.kind, samples.table, samples.paths, [], config)
-            job = Job(samples, source, config, device, None)
-            split = replace(job.split, unlabeled=job.split.labeled)
-            batches = Batches(samples, source, split, job.scaling, config, device)
+            config = resolve({"method": "ucvme"} | settings, Facts(samples.kind, 64)).config
+            preparation = Preparation(samples, device, None, stack)
+            examples, _ = preparation.examples(preparation.open(config), config)
+            batches = Batches(replace(examples, unlabeled=examples.labeled), config, device)
             work = Workload(config, device, samples.kind == "video")
             read = median_seconds(partial(_load, batches, work.method.unlabeled_views), 7)
             step = median_seconds(work.step, 3)
@@ -85,10 +86,11 @@ def video_cache(args: Namespace) -> Rows:
 def methods(args: Namespace) -> Rows:
     """A step and a prediction with ResNet-18 at 64 px, on 32 + 32 images."""
     device = choose_device(args.device)
-    for name in METHODS:
-        settings = {"method": name, "encoder": "resnet18", "strong_augment": {}}
+    for name in all_methods():
+        settings: dict[str, Any] = {"method": name, "encoder": "resnet18", "strong_augment": {}}
         settings |= {"pseudo_labels": "fast"}
-        work = Workload(defaults.resolve(settings, "image", 1000, device), device, video=False)
+        settings = {n: v for n, v in settings.items() if n not in inapplicable(settings, "image")}
+        work = Workload(resolve(settings, Facts("image", 1000)).config, device, video=False)
         with reusing_memory():
             step, predict = median_seconds(work.step, 3), median_seconds(work.predict, 3)
         yield {"Method": name, "Step, ms": 1000 * step, "Prediction, ms": 1000 * predict}

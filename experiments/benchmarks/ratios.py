@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from experiments.benchmarks.step import paper_config
+from ucvme.devices import choose_device, has_bf16
 from ucvme.models.build import Backbone
-from ucvme.training.machine import choose_device, has_bf16
 
 Rows = Iterator[dict[str, Any]]
 STEP = [str(Path(__file__).with_name("step.py"))]

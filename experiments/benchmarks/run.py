@@ -5,7 +5,7 @@ import os
 import tempfile
 
 from experiments.benchmarks import interfaces, parts, ratios
-from ucvme.training.machine import choose_device, describe
+from ucvme.devices import choose_device, describe
 
 SECTIONS = {
     section.__name__: section

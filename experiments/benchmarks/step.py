@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))  # so that it runs as a plain
 from experiments.benchmarks.workload import LiteralWorkload, Workload
 from experiments.recipes import recipe, resolved
 from ucvme.config import Config
-from ucvme.training.machine import choose_device, reusing_memory
+from ucvme.devices import choose_device, reusing_memory
 from ucvme.training.replay import WARM_UP
 
 

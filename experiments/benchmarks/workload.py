@@ -7,14 +7,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ucvme.config import Config
-from ucvme.datasets.batches import in_fast_layout, scoring_batch_size
+from ucvme.datasets.batches import scoring_batch_size
 from ucvme.datasets.source import InputSpec
-from ucvme.inference.outputs import forward
+from ucvme.devices import autocast, in_fast_layout, place
 from ucvme.losses import UCVMELoss
 from ucvme.methods import method_class
 from ucvme.methods.base import Batch, Task
 from ucvme.models.build import Backbone
-from ucvme.training.machine import autocast, place
 from ucvme.training.step import Stepper
 
 
@@ -63,7 +62,7 @@ class Workload:
         size = scoring_batch_size(InputSpec("image", self.shape), self.device)
         with autocast(self.device, self.config.precision):
             for x in self.labeled.views["weak"].split(size):
-                forward(self.method.eval(), x).cpu()
+                self.method.eval().predict(self.method.trunk(x)).mean.cpu()
 
 
 class LiteralWorkload(Workload):

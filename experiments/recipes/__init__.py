@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 
-from ucvme import defaults
 from ucvme.config import Config, checked_settings
+from ucvme.datasets.source import Kind
 from ucvme.errors import UserError
+from ucvme.recipes.resolve import Facts, inapplicable, resolve
 
 FOLDER = Path(__file__).parent
 
@@ -21,11 +21,15 @@ def recipe(task: str, scale: str, method: str, variant: str = "") -> dict[str, A
         raise UserError(f"There is no scale {scale!r}. Choose from {', '.join(scales)}.")
     per_method = yaml.safe_load((FOLDER / "methods.yaml").read_text()).get(name, {})
     changes = yaml.safe_load("{" + variant.replace("=", ": ") + "}")
-    settings = yaml.safe_load(path.read_text()) | per_method.get(method, {}) | changes
-    return checked_settings(settings | {"method": method})
+    settings = yaml.safe_load(path.read_text()) | per_method.get(method, {}) | {"method": method}
+    unused = inapplicable(settings, _kind(task))  # one recipe serves every method
+    return checked_settings({n: v for n, v in settings.items() if n not in unused} | changes)
+
+
+def _kind(task: str) -> Kind:
+    return "image" if task == "age" else "video"
 
 
 def resolved(task: str, settings: dict[str, Any], labels: int = 1000) -> Config:
     """The settings, with what they leave open filled in."""
-    kind = "image" if task == "age" else "video"
-    return defaults.resolve(settings, kind, labels, torch.device("cpu"))  # type: ignore[arg-type]
+    return resolve(settings, Facts(_kind(task), labels, has_validation=True)).config

@@ -2,6 +2,7 @@
 encoder: resnet18.tv_in1k
 size: 64
 frozen_stages: 1
+pixel_statistics: data
 augment: {flip: 0.5, shift: 0.06}
 strong_augment: {}
 target_center: 35

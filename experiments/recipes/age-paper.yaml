@@ -1,6 +1,7 @@
 # The paper's recipe for age, as its authors' code runs it.
 encoder: resnet50.tv_in1k
 size: 200
+pixel_statistics: data
 augment: {flip: 0.5, shift: 0.025}  # pad 5 and crop
 strong_augment: {}
 target_center: 35

@@ -6,6 +6,7 @@ frame_step: 4
 clips: 1  # the grid also scores the test split on more
 depth: 2
 frozen_stages: 1
+pixel_statistics: data
 augment: {shift: 0.08}
 strong_augment: {}
 lr: 1.0e-3

@@ -5,6 +5,7 @@ frames: 32
 frame_step: 2
 echonet_clips: true
 clips: 1  # the grid also scores the test split on all clips
+pixel_statistics: data
 augment: {shift: 0.107}  # pad 12 and crop
 strong_augment: {}
 target_center: 55.6  # raw EF, with the output starting at 55.6

@@ -1,7 +1,7 @@
 """Augmentation of whole batches, on their device. All frames of a clip get the same."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -45,6 +45,11 @@ def _erase(x: Tensor, side: float) -> Tensor:
     rows, columns = ((positions - _uniform(x, 1, 1)).abs() < side for _ in range(2))
     square = rows[:, :, None] & columns[:, None]
     return x.masked_fill(square.view(len(x), *[1] * (x.ndim - 3), *square.shape[1:]), 0)
+
+
+def with_mirror(function: Callable[[Tensor], Tensor], x: Tensor, wanted: bool) -> Tensor:
+    """The function's mean over pictures and their mirror images."""
+    return (function(x) + function(x.flip(-1))) / 2 if wanted else function(x)
 
 
 def augment(x: Tensor, strengths: Mapping[str, float]) -> Tensor:

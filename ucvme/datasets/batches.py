@@ -2,45 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ucvme import parallel
-from ucvme.config import Config
 from ucvme.datasets.augment import augment
-from ucvme.datasets.resident import to_device
-from ucvme.datasets.samples import Samples
-from ucvme.datasets.source import InputSpec, Source
-from ucvme.datasets.splits import Split
-from ucvme.methods.base import Batch, Task
+from ucvme.datasets.examples import Examples
+from ucvme.datasets.options import InputOptions
+from ucvme.datasets.source import InputSpec
+from ucvme.devices import in_fast_layout, to_device
+from ucvme.losses.weighting import masked_mean
 
 
 @dataclass(frozen=True)
-class TargetScaling:
-    """Networks fit (y − center) / scale, one entry a target."""
+class Batch:
+    views: dict[str, Tensor]  # each [B, ...]
+    index: Tensor  # [B], the rows' positions in the table
+    target: Tensor  # [B, D], standardised, 0 where missing
+    mask: Tensor  # [B, D], true where labelled
+    weight: Tensor  # [B, 1], inverse propensity
+    variance: Tensor | None = None  # [B, D], known label variance
+    taught: Tensor | None = None  # [2, B, D], a teacher's mean and log-variance
 
-    center: list[float]
-    scale: list[float]
-
-    @classmethod
-    def learn(cls, labels: np.ndarray, config: Config) -> "TargetScaling":
-        center, scale = np.nanmean(labels, 0), np.nanstd(labels, 0)
-        if config.target_center is not None:
-            center[:] = config.target_center
-        if config.target_scale is not None:
-            scale[:] = config.target_scale
-        return cls(center.tolist(), scale.tolist())
-
-
-def in_fast_layout(x: Any) -> Any:
-    """Channels-last, for a tensor of images or clips; convolutions run faster on it."""
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
-    return (
-        x if layout is None or torch.compiler.is_exporting() else x.contiguous(memory_format=layout)
-    )
+    def average(self, losses: Tensor) -> Tensor:
+        """The weighted mean of [..., B, D] losses over the labelled entries."""
+        return masked_mean(losses * self.weight, self.mask)
 
 
 class Standardize(nn.Module):
@@ -90,54 +78,52 @@ class Sampler:
 
 
 class Batches:
-    def __init__(
-        self,
-        samples: Samples,
-        source: Source,
-        split: Split,
-        scaling: TargetScaling,
-        config: Config,
-        device: torch.device,
-    ) -> None:
-        self.source, self.split, self.config, self.device = source, split, config, device
-        self.standardize = Standardize(source.spec).to(device)
-        # Only training labels are copied in, so no batch can carry a held-out one.
-        targets = np.full_like(samples.targets, np.nan)
-        targets[split.labeled] = (samples.targets[split.labeled] - scaling.center) / scaling.scale
-        self.task = Task(
-            np.nanmin(targets, 0).tolist(), np.nanmax(targets, 0).tolist(), len(targets)
+    PLAIN_ROWS = 10_000
+
+    def __init__(self, examples: Examples, config: InputOptions, device: torch.device) -> None:
+        self.examples, self.source, self.config, self.device = (
+            examples,
+            examples.source,
+            config,
+            device,
         )
-        self.mask = torch.from_numpy(~np.isnan(targets)).to(device)
-        self.targets = torch.from_numpy(targets).float().nan_to_num().to(device)
-        weights = np.ones(len(targets), np.float32)
-        weights[split.labeled] = samples.weights(split.labeled)
-        self.weights = torch.from_numpy(weights).to(device)
-        self.variance = None
-        if samples.variance is not None:
-            variance = torch.from_numpy(samples.variance / np.square(scaling.scale))
-            self.variance = variance.float().nan_to_num().to(device)
-        self.labeled = Sampler(split.labeled, config.batch, config.epoch_passes, (config.seed, 0))
-        self.unlabeled = Sampler(split.unlabeled, config.unlabeled_batch, 1, (config.seed, 1))
+        self.standardize = Standardize(self.source.spec).to(device)
+        # Only training labels are copied in, so no batch can carry a held-out one.
+        targets = torch.full(examples.targets.shape, torch.nan)
+        targets[examples.labeled] = torch.from_numpy(examples.targets[examples.labeled]).float()
+        self.mask, self.targets = ~targets.isnan().to(device), targets.nan_to_num().to(device)
+        self.weights = torch.from_numpy(examples.weights).float().to(device)
+        self.variance = self.taught = None
+        if examples.variance is not None:
+            self.variance = torch.from_numpy(examples.variance).float().nan_to_num().to(device)
+        if examples.taught is not None:
+            self.taught = torch.zeros(2, *targets.shape, device=device)
+            self.taught[:, examples.pool] = examples.taught[-1].float().to(device)
+        self.labeled = Sampler(
+            examples.labeled, config.batch, config.epoch_passes, (config.seed, 0)
+        )
+        others = examples.unlabeled
+        if self.taught is None and 0 < len(others) < config.unlabeled_batch:
+            others = np.union1d(others, examples.labeled)  # BatchNorm needs a varied batch
+        self.unlabeled = Sampler(others, config.unlabeled_batch, 1, (config.seed, 1))
 
     def _batch(self, index: Tensor, views: dict[str, Tensor]) -> Batch:
         variance = None if self.variance is None else self.variance[index]
-        labels = (self.targets[index], self.mask[index], self.weights[index, None], variance)
-        return Batch(views, index, *labels)
+        taught = None if self.taught is None else self.taught[:, index]
+        labels = (self.targets[index], self.mask[index], self.weights[index, None])
+        return Batch(views, index, *labels, variance, taught)
 
-    def has_unlabeled(self, step: int) -> bool:
-        config = self.config
-        in_use = len(self.split.unlabeled) > 0 and config.unlabeled_weight > 0
-        return in_use and config.first_round <= step < config.steps
-
-    def second_round_rows(self) -> np.ndarray:
-        """The unlabelled rows that are drawn after the first round."""
-        steps = range(self.config.first_round, self.config.steps)
-        return np.unique([self.unlabeled.whole(step) for step in steps])
+    def unlabeled_drawn(self, steps: int) -> int:
+        """How many different unlabelled rows that many steps see."""
+        if not len(self.examples.unlabeled):
+            return 0
+        drawn = [self.unlabeled.whole(step) for step in range(steps)]
+        return len(np.intersect1d(drawn, self.examples.unlabeled))
 
     def draw(self, step: int, unlabeled_views: tuple[str, ...]) -> dict[str, Tensor]:
         """The host's part of a step: the rows' positions and their raw views, on the device."""
-        halves = [("labeled", self.labeled, ("weak",))]
-        if unlabeled_views and self.has_unlabeled(step):
+        halves: list[tuple[str, Sampler, tuple[str, ...]]] = [("labeled", self.labeled, ("weak",))]
+        if unlabeled_views and len(self.examples.unlabeled):
             halves.append(("unlabeled", self.unlabeled, unlabeled_views))
         drawn = {}
         for number, (half, sampler, views) in enumerate(halves):
@@ -160,7 +146,7 @@ class Batches:
         labeled = self._augmented(drawn, "labeled")
         return labeled, self._augmented(drawn, "unlabeled") if "unlabeled" in drawn else None
 
-    def plain(self, rows: np.ndarray, most: int = 10_000) -> Iterator[Batch]:
+    def plain(self, rows: np.ndarray, most: int = PLAIN_ROWS) -> Iterator[Batch]:
         """Some of the rows, shuffled and unaugmented, the same in every process."""
         rows = np.random.default_rng(self.config.seed).permutation(rows)[:most]
         size = scoring_batch_size(self.source.spec, self.device)

@@ -1,4 +1,4 @@
-"""Inputs on their way to the device, or kept there."""
+"""Inputs kept on the card, so that a step copies only their positions."""
 
 import math
 
@@ -7,13 +7,9 @@ import torch
 from torch import Tensor
 
 from ucvme.datasets.source import Source
+from ucvme.devices import to_device
 
 MOST_BYTES = 4 * 2**30  # they pass through the host's memory in one piece
-
-
-def to_device(x: Tensor, device: torch.device) -> Tensor:
-    """From pinned memory, a copy does not make the host wait."""
-    return x.pin_memory().to(device, non_blocking=True) if x.device != device else x
 
 
 class Resident(Source):

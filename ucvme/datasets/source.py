@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucvme.config import Clips
 from ucvme.errors import MissingExtra, UserError, listing
 from ucvme.progress import progress_bar
+from ucvme.setting import Clips
 
 Kind = Literal["image", "video", "table"]
 MAX_PIXELS = 100_000_000

@@ -1,19 +1,20 @@
 """Which rows train, which pick the checkpoint and which calibrate the intervals."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ucvme.config import Config
+from ucvme.datasets.options import SplitOptions
 from ucvme.datasets.samples import Samples
 from ucvme.errors import UserError
 
 MIN_LABELS = 4
 HELD_OUT_SHARE = 0.2
+FOLDED_LABELS, FOLD_ROWS = 1000, 2000
 MIN_CALIBRATION = 10  # nine is the least that gives a 90% interval
 MIN_SELECTION = 8  # fewer would pick a checkpoint by luck; the last one is then kept
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class Split:
     unlabeled: np.ndarray
     selection: np.ndarray
     calibration: np.ndarray
+    folds: tuple[np.ndarray, ...] = ()  # of labelled training rows, each held out in its turn
 
     @property
     def training(self) -> np.ndarray:
@@ -87,43 +89,51 @@ def _shuffled_units(
     return distinct[np.argsort((ranks.rank() - 0.5) / ranks.transform("size"), kind="stable")]
 
 
+def _check_sides(samples: Samples, training: np.ndarray, held: np.ndarray) -> None:
+    for name, values in zip(samples.columns.target, samples.targets.T, strict=True):
+        if np.isnan(values[training]).all() or (len(held) and np.isnan(values[held]).all()):
+            raise UserError(f"{name!r} needs labels in both the training and the validation rows.")
+
+
 def _holding_out(
     samples: Samples, units: np.ndarray, selection: np.ndarray, calibration: np.ndarray
 ) -> Split:
     trains = samples.split == "train"
     held = np.union1d(selection, calibration)
     trains &= ~np.isin(units, units[held[trains[held]]])  # the user's own split stands as given
-    labeled = samples.labeled
-    rows = (np.flatnonzero(trains & labeled), np.flatnonzero(trains & ~labeled))
-    for name, values in zip(samples.columns.target, samples.targets.T, strict=True):
-        if np.isnan(values[rows[0]]).all() or (len(held) and np.isnan(values[held]).all()):
-            raise UserError(f"{name!r} needs labels in both the training and the validation rows.")
-    return Split(*rows, selection, calibration)
+    labeled = np.flatnonzero(trains & samples.labeled)
+    _check_sides(samples, labeled, held)
+    return Split(labeled, np.flatnonzero(trains & ~samples.labeled), selection, calibration)
 
 
-def plan_splits(samples: Samples, units: np.ndarray, config: Config) -> tuple[Split, list[Split]]:
-    """The split of the model that is kept, and those of any cross-conformal folds."""
+def plan_split(samples: Samples, units: np.ndarray, options: SplitOptions, seed: int) -> Split:
+    """With folds, every training label trains, and any validation rows only calibrate."""
     # Salted: data that were themselves drawn from seed 0 would else be split by their first column.
-    rng, nothing = np.random.default_rng([config.seed, 0x5B117]), np.zeros(0, int)
+    rng, nothing = np.random.default_rng([seed, 0x5B117]), np.zeros(0, int)
     given = np.flatnonzero(samples.labeled & (samples.split == "val"))
+    draws_own = options.folds or not len(given)
     _check_labels(samples, units, 2 if len(given) else MIN_LABELS)
-    pool = given if len(given) else np.flatnonzero(samples.labeled & (samples.split == "train"))
+    pool = np.flatnonzero(samples.labeled & (samples.split == "train")) if draws_own else given
     order = _shuffled_units(samples, pool, units, rng)
 
     def rows_of(chosen: np.ndarray) -> np.ndarray:
         return pool[np.isin(units[pool], chosen)]
 
-    if not len(given):
-        if config.folds:
-            parts = np.array_split(order, min(config.folds, len(order)))
-            folds = [_holding_out(samples, units, nothing, rows_of(part)) for part in parts]
-            return _holding_out(samples, units, nothing, nothing), folds
+    if options.folds:
+        parts = np.array_split(order, min(options.folds, len(order)))
+        if len(pool) > FOLDED_LABELS:  # one fold then has rows enough
+            parts = [order[: max(min(len(order) // 4, len(order) * FOLD_ROWS // len(pool)), 1)]]
+        folds = tuple(map(rows_of, parts))
+        for fold in folds:
+            _check_sides(samples, np.setdiff1d(pool, fold), nothing)
+        return replace(_holding_out(samples, units, nothing, given), folds=folds)
+    if draws_own:
         least = min(MIN_CALIBRATION, len(order) // 2)
         order = order[: max(round(HELD_OUT_SHARE * len(order)), least)]
-    if config.calibration_share == 0:  # as published: every validation row picks the checkpoint
-        return _holding_out(samples, units, rows_of(order), rows_of(order)), []
-    picking = len(order) - max(round(config.calibration_share * len(order)), MIN_CALIBRATION)
-    picking = min(picking, config.selection_rows * len(order) // len(rows_of(order)))
+    if options.calibration_share == 0:  # as published: every validation row picks the checkpoint
+        return _holding_out(samples, units, rows_of(order), rows_of(order))
+    picking = len(order) - max(round(options.calibration_share * len(order)), MIN_CALIBRATION)
+    picking = min(picking, options.selection_rows * len(order) // len(rows_of(order)))
     if picking < 1 or len(rows_of(order[:picking])) < MIN_SELECTION:
         picking = 0
-    return _holding_out(samples, units, rows_of(order[:picking]), rows_of(order[picking:])), []
+    return _holding_out(samples, units, rows_of(order[:picking]), rows_of(order[picking:]))

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucvme.config import Clips
 from ucvme.datasets.pixels import (
     batch_type,
     check_rescaling,
@@ -21,6 +20,7 @@ from ucvme.datasets.pixels import (
 )
 from ucvme.datasets.source import DECODING, InputSpec, Source, decode_all, pixel_statistics, spread
 from ucvme.datasets.video_files import CachedVideo
+from ucvme.setting import Clips
 
 
 class VideoSource(Source):

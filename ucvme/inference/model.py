@@ -1,9 +1,9 @@
-"""A trained model: its method, its preprocessing and its calibration."""
+"""A trained model: its predictor, its preprocessing and its calibration."""
 
 import logging
 import math
 from contextlib import closing
-from copy import copy
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from numbers import Real
 from os import PathLike
@@ -15,44 +15,42 @@ import pandas as pd
 import torch
 from torch import nn
 
-from ucvme.config import Clips, Precision, checked_settings
+from ucvme.config import checked_settings
+from ucvme.datasets.examples import Outputs
 from ucvme.datasets.path_columns import path_column, paths_in
 from ucvme.datasets.paths import files_in
 from ucvme.datasets.samples import open_source, read_targets, rows_to_score
 from ucvme.datasets.tables import Table, read_table
+from ucvme.devices import choose_device, place
 from ucvme.errors import UserError, first_line, require, require_paths
-from ucvme.inference.calibration import units_needed
-from ucvme.inference.outputs import Outputs, predict_rows
-from ucvme.inference.run_folder import WEIGHTS, RunRecord
+from ucvme.inference.calibration import calibrated, units_needed
+from ucvme.inference.export import Standalone, export_onnx
+from ucvme.inference.run_folder import RunRecord, read_weights
 from ucvme.inference.scores import all_scores
-from ucvme.methods import method_class
-from ucvme.methods.base import Method
-from ucvme.models.build import Backbone
-from ucvme.training.checkpoint import load_snapshot, load_tensors
-from ucvme.training.machine import choose_device, place, reusing_memory
+from ucvme.predictors.base import Predictor, Workshop, rebuild
+from ucvme.predictors.scoring import Scorer
+from ucvme.setting import Clips, Precision
+from ucvme.weights import load_snapshot
 
 type Data = str | Path | pd.DataFrame | Table
 DEFAULT_COVERAGE = 0.9
 log = logging.getLogger(__name__)
 
 
-def own_deviation(method: Method, outputs: Outputs) -> np.ndarray:
-    """Before calibration. It is 1 for a method with no variance, whose gain is then its RMSE."""
-    if not method.has_variance:
-        return np.ones_like(outputs.mean)
-    return np.sqrt(outputs.variance.clip(np.finfo(float).tiny))
-
-
 @dataclass
 class Model:
     record: RunRecord
-    method: Method
+    predictor: Predictor
+    device: torch.device
 
     def with_settings(self, **changes: Any) -> "Model":
         """The same weights, scored with other `clips` or another `predict_precision`."""
-        method = copy(self.method)
-        method.config = replace(method.config, **checked_settings(changes))
-        return Model(self.record, method)
+        config = replace(self.record.config, **checked_settings(changes))
+        return replace(self, record=replace(self.record, config=config))
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.device, self.record.config.predict_precision, self.record.config.clips)
 
     def read(self, data: Data, keep_empty: bool = True) -> Table:
         if isinstance(data, str | Path) and Path(data).is_dir():
@@ -71,8 +69,8 @@ class Model:
             paths = paths_in(table, column, root)
         with closing(open_source(spec.kind, table, paths, [], self.record.config)) as source:
             source.use(spec)
-            with reusing_memory():
-                return predict_rows(self.method, source, np.arange(len(table)), self.record.scaling)
+            opinion = self.scorer(self.predictor, source, np.arange(len(table)))
+        return self.record.scaling.outputs(opinion)
 
     def half_widths(self, coverage: float | None) -> list[float]:
         """Each target's, in deviations. Too few calibration rows is an error if `coverage` was
@@ -91,24 +89,13 @@ class Model:
             log.warning(message)
         return widths
 
-    def calibrated_std(self, outputs: Outputs) -> np.ndarray:
-        return own_deviation(self.method, outputs) * [c.gain for c in self.record.calibration]
+    def calibrated(self, outputs: Outputs, half_widths: list[float]) -> dict[str, np.ndarray]:
+        opinion, has_variance = torch.from_numpy(np.stack(outputs)), self.predictor.has_variance
+        columns = calibrated(opinion, has_variance, self.record.calibration, half_widths)
+        return {name: values.numpy() for name, values in columns.items()}
 
     def columns_for(self, outputs: Outputs, half_widths: list[float]) -> pd.DataFrame:
-        std = self.calibrated_std(outputs)
-        with np.errstate(invalid="ignore"):  # 0 / 0, so empty, for a method with no variance
-            aleatoric, epistemic = np.divide(
-                [outputs.aleatoric, outputs.epistemic], outputs.variance
-            )
-        reach = std * np.where(np.isfinite(half_widths), half_widths, np.nan)
-        parts = {
-            "prediction": outputs.mean,
-            "std": std,
-            "aleatoric_std": std * np.sqrt(aleatoric),
-            "epistemic_std": std * np.sqrt(epistemic),
-            "lower": outputs.mean - reach,
-            "upper": outputs.mean + reach,
-        }
+        parts = self.calibrated(outputs, half_widths)
         return pd.DataFrame(
             {
                 prefix + name: values[:, target]
@@ -131,8 +118,8 @@ class Model:
         self, outputs: Outputs, truth: np.ndarray, widths: list[float]
     ) -> dict[str, Any]:
         """With several targets, each has its own scores, and the top level has their means."""
-        columns = zip(truth.T, outputs.mean.T, self.calibrated_std(outputs).T, widths, strict=True)
-        each = [all_scores(*column) for column in columns]
+        columns = self.calibrated(outputs, widths).items()
+        each = [all_scores(y, {k: v[:, t] for k, v in columns}) for t, y in enumerate(truth.T)]
         if len(each) == 1:
             return each[0]
         means = pd.DataFrame(each, dtype=float).mean()
@@ -165,8 +152,13 @@ class Model:
             raise UserError(f"{table.name} has no labelled {which}.")
         scores = self.scores_for(self.outputs(table.rows(labeled), root), truth[labeled], widths)
         if self.record.inputs.kind == "video":
-            scores["clips"] = self.method.config.clips
+            scores["clips"] = self.record.config.clips
         return scores
+
+    def export(self, path: str | Path, coverage: float | None = None) -> None:
+        """Write the model as ONNX, with its scaling and its intervals inside."""
+        predictor = self.predictor if self.device.type == "cpu" else deepcopy(self.predictor).cpu()
+        export_onnx(Standalone(predictor, self.record, self.half_widths(coverage)), Path(path))
 
 
 def load(
@@ -186,15 +178,16 @@ def load(
     record = RunRecord.read(folder)
     if not record.finished:
         raise UserError(f"{folder} has not finished training. Run its fit command again.")
-    config = replace(record.config, weights=None)
-    with torch.random.fork_rng(devices=[]):
-        backbone = Backbone(config, record.inputs.shape, encoder, load_pretrained=False)
-        method = method_class(config.method)(backbone, config, record.task)
-    weights, _ = load_tensors(folder / WEIGHTS, "Restore it from a copy.")
+    weights, workshop = (
+        read_weights(folder),
+        Workshop(record.inputs, encoder, load_pretrained=False),
+    )
     try:
-        load_snapshot(method, weights)
-    except RuntimeError as error:
+        with torch.random.fork_rng(devices=[]):
+            predictor = rebuild(record.predictor, weights, workshop)
+        load_snapshot(predictor, weights)
+    except (RuntimeError, KeyError, TypeError) as error:
         raise UserError(f"{folder}'s weights do not fit its encoder: {first_line(error)}") from None
     overrides = {"clips": clips, "predict_precision": precision}
     given = {name: value for name, value in overrides.items() if value is not None}
-    return Model(record, place(method, target).eval()).with_settings(**given)
+    return Model(record, place(predictor, target).eval(), target).with_settings(**given)

@@ -8,18 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from torch import nn
 
 from ucvme.config import Columns, Config, checked_settings
-from ucvme.datasets.batches import TargetScaling
+from ucvme.datasets.examples import TargetScaling
 from ucvme.datasets.source import InputSpec
 from ucvme.errors import UserError, first_line
 from ucvme.files import remove_partial_files, write_json
 from ucvme.inference.calibration import Calibration
-from ucvme.methods.base import Task
+from ucvme.weights import Weights, load_tensors, save_tensors, snapshot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, WEIGHTS, LOCK = "run.json", "model.safetensors", ".lock"
 OWN_FILES = (RECORD, WEIGHTS, "history.csv", "validation.csv", "report.html")
+
+
+def _from_format_1(plain: dict[str, Any]) -> None:
+    """Such a run holds one method, whose weights lack the predictor's prefix."""
+    config = plain["config"]
+    facts = {"settings": config, "task": plain.pop("task")}
+    config["folds"] *= not plain["rows"]["selection"]  # marked validation rows overruled them
+    plain["predictor"] = {"kind": "Network", "facts": facts, "tensors": [], "members": {}}
+    plain["origins"] = {name: "user" if name in plain["requested"] else "preset" for name in config}
+    plain["facts"] = {}
 
 
 @dataclass(frozen=True)
@@ -29,11 +40,13 @@ class RunRecord:
     requested: dict[str, Any]  # the settings that the user gave; a resumption must repeat them
     data_digest: str
     config: Config
+    origins: dict[str, str]  # where each setting's value came from
+    facts: dict[str, Any]  # what was seen of the data when they were chosen
     columns: Columns
     inputs: InputSpec
     scaling: TargetScaling
-    task: Task
     rows: dict[str, int]  # how many served each purpose
+    predictor: dict[str, Any] = field(default_factory=dict)  # as `Predictor.describe` gives it
     calibration: list[Calibration] = field(default_factory=list)
     result: dict[str, Any] = field(default_factory=dict)
 
@@ -58,12 +71,13 @@ class RunRecord:
                     f"{folder} has run format {version}, and this ucvme reads up to "
                     f"{FORMAT_VERSION}. Upgrade ucvme."
                 )
+            if version == 1:
+                _from_format_1(plain)
             parts = {
                 "config": Config(**checked_settings(plain["config"])),
                 "columns": Columns(**plain["columns"]),
                 "inputs": InputSpec(**plain["inputs"] | {"shape": tuple(plain["inputs"]["shape"])}),
                 "scaling": TargetScaling(**plain["scaling"]),
-                "task": Task(**plain["task"]),
                 "calibration": [Calibration(**entry) for entry in plain["calibration"]],
             }
             return cls(**plain | parts)
@@ -71,6 +85,17 @@ class RunRecord:
             raise
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({first_line(error)}). Restore a copy.") from None
+
+
+def read_weights(folder: Path) -> Weights:
+    weights, note = load_tensors(folder / WEIGHTS, "Restore it from a copy.")
+    if note:
+        return weights
+    return {f"method.{name}": x for name, x in weights.items() if name != "bulk_labels"}  # format 1
+
+
+def write_weights(folder: Path, predictor: nn.Module) -> None:
+    save_tensors(folder / WEIGHTS, snapshot(predictor), f"format {FORMAT_VERSION}")
 
 
 def earlier_record(folder: Path) -> RunRecord | None:

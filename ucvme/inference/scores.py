@@ -15,33 +15,20 @@ def point_scores(truth: np.ndarray, prediction: np.ndarray) -> dict[str, float]:
     return {"mae": float(np.abs(errors).mean()), "rmse": math.sqrt(mse), "r2": float(r2)}
 
 
-def all_scores(
-    truth: np.ndarray, prediction: np.ndarray, std: np.ndarray, half_width: float
-) -> dict[str, float | None]:
+def all_scores(truth: np.ndarray, columns: dict[str, np.ndarray]) -> dict[str, float | None]:
     """Over the rows that have a label. What cannot be computed is None, which JSON can hold."""
     known = ~np.isnan(truth)
     if not known.any():
         return {"n": 0}
-    truth, prediction, std = truth[known], prediction[known], std[known]
+    truth = truth[known]
+    prediction, std, lower, upper = (
+        columns[n][known] for n in ("prediction", "std", "lower", "upper")
+    )
     tensors = (torch.tensor(x) for x in (prediction, std**2, truth, np.zeros_like(std)))
-    covered = np.abs(truth - prediction) <= half_width * std
+    covered = (lower <= truth) & (truth <= upper)
     scores = point_scores(truth, prediction) | {
         "nll": noisy_target_gaussian_nll(*tensors, min_variance=0).item(),
-        "coverage": float(covered.mean()) if math.isfinite(half_width) else math.nan,
-        "interval_width": float(2 * half_width * std.mean()),
+        "coverage": float(covered.mean()) if np.isfinite(lower).any() else math.nan,
+        "interval_width": float(np.mean(upper - lower)),
     }
     return {"n": len(truth)} | {k: v if math.isfinite(v) else None for k, v in scores.items()}
-
-
-def clinical_scores(ef: np.ndarray, predicted: np.ndarray) -> dict[str, float | None]:
-    """Bland-Altman bias and 95% limits of agreement, and the AUC for detecting a low EF."""
-    from sklearn.metrics import roc_auc_score  # slow to import
-
-    bias, reach = float(np.mean(predicted - ef)), 1.96 * float(np.std(predicted - ef, ddof=1))
-    scores: dict[str, float | None] = {"bias": bias}
-    scores |= {"lower_limit": bias - reach, "upper_limit": bias + reach}
-    for limit in (40, 50):
-        low = ef < limit
-        both = 0 < low.sum() < len(low)
-        scores[f"auc_under_{limit}"] = round(roc_auc_score(low, -predicted), 4) if both else None
-    return scores

@@ -1,29 +1,35 @@
-"""The methods, one file each. A new one needs its line here and nothing else."""
+"""The methods, one file each. `register` is all that a new one needs, here or in your script."""
 
+from collections.abc import Callable
 from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
 
 from ucvme.errors import UserError
-from ucvme.methods.base import Method
 
-METHODS = {
-    "ucvme": "ucvme:UCVME",
-    "baseline": "ucvme:Baseline",
-    "baseline+consistency": "ucvme:BaselineWithConsistency",
-    "baseline+ensembling": "ucvme:BaselineWithEnsembling",
-    "supervised": "supervised:Supervised",
-    "rndb": "rndb:RandomBins",
-    "mean_teacher": "mean_teacher:MeanTeacher",
-    "temporal_ensembling": "temporal_ensembling:TemporalEnsembling",
-    "pseudo_label": "pseudo_label:PseudoLabel",
-    "coreg": "coreg:CoReg",
-    "tnnr": "tnnr:TNNR",
-    "ssdpkl": "ssdpkl:SSDPKL",
-    "rankup": "rankup:RankUp",
-}
+if TYPE_CHECKING:  # the command line reads `options` from this package, and must not load torch
+    from ucvme.methods.base import Method
+
+_REGISTERED: dict[str, "type[Method]"] = {}
 
 
-def method_class(name: str) -> type[Method]:
-    if name not in METHODS:
-        raise UserError(f"Unknown method {name!r}. Choose from {', '.join(METHODS)}.")
-    module, _, attribute = METHODS[name].partition(":")
-    return getattr(import_module(f"ucvme.methods.{module}"), attribute)
+def register[M: type[Method]](name: str) -> Callable[[M], M]:
+    def add(method: M) -> M:
+        _REGISTERED[name] = method
+        return method
+
+    return add
+
+
+def all_methods() -> dict[str, "type[Method]"]:
+    for module in iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    return dict(sorted(_REGISTERED.items(), key=lambda entry: (entry[0] != "ucvme", entry[0])))
+
+
+def method_class(name: str) -> "type[Method]":
+    if name not in (known := all_methods()):
+        raise UserError(
+            f"Unknown method {name!r}. Choose from {', '.join(known)}, or import your own first."
+        )
+    return known[name]

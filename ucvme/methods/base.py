@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from ucvme.config import Config
-from ucvme.losses.weighting import masked_mean
+from ucvme.datasets.batches import Batch
 from ucvme.models.adapters import DropTokens
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import random_dropout
@@ -30,20 +30,6 @@ class Task:
         return len(self.low)
 
 
-@dataclass(frozen=True)
-class Batch:
-    views: dict[str, Tensor]  # each [B, ...]
-    index: Tensor  # [B], the rows' positions in the table
-    target: Tensor  # [B, D], standardised, 0 where missing
-    mask: Tensor  # [B, D], true where labelled
-    weight: Tensor  # [B, 1], inverse propensity
-    variance: Tensor | None = None  # [B, D], known label variance
-
-    def average(self, losses: Tensor) -> Tensor:
-        """The weighted mean of [..., B, D] losses over the labelled entries."""
-        return masked_mean(losses * self.weight, self.mask)
-
-
 class Prediction(NamedTuple):
     """Each is [B, D]. The two variances are None for a method that has none."""
 
@@ -60,6 +46,8 @@ class Method(nn.Module):
     """
 
     unlabeled_views: tuple[str, ...] = ()  # none: the method takes no unlabelled batch
+    reads: tuple[str, ...] = ()  # its settings, of those in methods/options.py
+    options: ClassVar[dict[str, Any]] = {}  # further ones, with defaults, for `config.options`
     has_variance: ClassVar[bool] = False
     defaults: ClassVar[dict[str, Any]] = {}  # settings that the user may override
     preset: ClassVar[dict[str, Any]] = {}  # settings that define the method

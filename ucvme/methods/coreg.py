@@ -7,12 +7,14 @@ from torch import Tensor, nn
 
 from ucvme.config import Config
 from ucvme.losses import PseudoLabelConsistencyLoss
+from ucvme.methods import register
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import Dropout, no_dropout
 from ucvme.models.networks import Regressor
 
 
+@register("coreg")
 class CoReg(Method):
     unlabeled_views = ("weak",)
     defaults: ClassVar = {"unlabeled_weight": 1.0}

@@ -6,14 +6,17 @@ from torch import Tensor
 
 from ucvme.config import Config
 from ucvme.losses import ConsistencyRegLoss
+from ucvme.methods import register
 from ucvme.methods.averages import Teacher
 from ucvme.methods.base import Batch, Prediction, Task, Terms
 from ucvme.methods.supervised import Supervised
 from ucvme.models.build import Backbone
 
 
+@register("mean_teacher")
 class MeanTeacher(Supervised):
     unlabeled_views = ("weak", "teacher")
+    reads = ("momentum",)
     defaults: ClassVar = {"unlabeled_weight": 1.0, "momentum": 0.95}
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ucvme.config import Config
 from ucvme.losses import NoisyTargetGaussianNLL, PseudoLabelNLL
+from ucvme.methods import register
 from ucvme.methods.averages import Teacher
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
@@ -14,9 +15,11 @@ from ucvme.models.networks import BayesianRegressor
 from ucvme.utils import generate_pseudo_labels
 
 
+@register("pseudo_label")
 class PseudoLabel(Method):
     unlabeled_views = ("weak", "strong")
     has_variance = True
+    reads = ("momentum", "confidence_threshold")
     defaults: ClassVar = {"unlabeled_weight": 1.0, "momentum": 0.95}
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from ucvme.config import Config
 from ucvme.losses.weighting import masked_mean
+from ucvme.methods import register
 from ucvme.methods.averages import RunningAverage
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
@@ -25,8 +26,10 @@ def rank_loss(scores: Tensor, order: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(pair_differences(scores), order, reduction="none")
 
 
+@register("rankup")
 class RankUp(Method):
     unlabeled_views = ("weak", "strong")
+    reads = ("confidence_threshold", "align")
     defaults: ClassVar = {"unlabeled_weight": 1.0, "ramp": 0.0, "confidence_threshold": 0.95}
     aligned: Tensor  # [rows, targets], NaN until a row has been ranked
     align_weight: Tensor

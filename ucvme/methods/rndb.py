@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ucvme.config import Config
+from ucvme.methods import register
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import Dropout, no_dropout
@@ -12,6 +13,7 @@ from ucvme.models.networks import Head
 HEADS, BINS = 30, 10
 
 
+@register("rndb")
 class RandomBins(Method):
     centres: Tensor  # [targets, heads, bins]
 

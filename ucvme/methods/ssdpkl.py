@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ucvme.config import Config
+from ucvme.methods import register
 from ucvme.methods.base import Batch, Prediction, Task
 from ucvme.methods.supervised import Supervised
 from ucvme.models.build import Backbone
@@ -62,7 +63,9 @@ def gaussian_process(phi: Tensor, y: Tensor, unlabeled: Tensor) -> tuple[Tensor,
     return weights, nll, variance
 
 
+@register("ssdpkl")
 class SSDPKL(Supervised):
+    reads = ("unlabeled_weight",)
     defaults: ClassVar = {"unlabeled_weight": 1.0}
     posterior: Tensor  # [2 × frequencies, targets]
     label_scaling: Tensor  # [2, targets]: the mean and the deviation

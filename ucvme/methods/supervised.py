@@ -3,11 +3,13 @@
 from torch import Tensor
 
 from ucvme.config import Config
+from ucvme.methods import register
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.networks import Regressor
 
 
+@register("supervised")
 class Supervised(Method):
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
         super().__init__(backbone, config, task)

@@ -4,14 +4,17 @@ from typing import ClassVar
 
 from ucvme.config import Config
 from ucvme.losses import ConsistencyRegLoss
+from ucvme.methods import register
 from ucvme.methods.averages import RunningAverage
 from ucvme.methods.base import Batch, Task, Terms
 from ucvme.methods.supervised import Supervised
 from ucvme.models.build import Backbone
 
 
+@register("temporal_ensembling")
 class TemporalEnsembling(Supervised):
     unlabeled_views = ("weak",)
+    reads = ("momentum",)
     defaults: ClassVar = {"unlabeled_weight": 1.0, "momentum": 0.6}
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:

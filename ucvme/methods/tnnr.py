@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ucvme.config import Config
 from ucvme.losses.weighting import masked_mean
+from ucvme.methods import register
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.networks import Head
@@ -15,8 +16,10 @@ from ucvme.models.networks import Head
 ANCHORS, HIDDEN = 5, 128
 
 
+@register("tnnr")
 class TNNR(Method):
     unlabeled_views = ("weak",)
+    reads = ("linear_pair_head",)
     defaults: ClassVar = {"unlabeled_weight": 0.1}
     anchor_features: Tensor  # [targets, anchors, width]: a run holds no input itself
     anchor_labels: Tensor  # [targets, anchors]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ucvme.config import Config
 from ucvme.losses import UCVMELoss
+from ucvme.methods import register
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import FixedDropout
@@ -17,11 +18,13 @@ from ucvme.models.networks import BayesianRegressor, weights_cast_once
 from ucvme.models.streams import side_by_side
 
 
+@register("ucvme")
 class UCVME(Method):
     """Two MC-dropout networks learn from their joint pseudo-labels and agree on uncertainty."""
 
+    reads = ("draws", "pseudo_labels", "consistency", "shared_variance", "likelihood", "inference")
     has_variance = True
-    bulk_labels: Tensor  # [2, rows, targets]: the mean and the log-variance
+    unlabeled_views: tuple[str, ...] = ("weak", "strong")
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
         super().__init__(backbone, config, task)
@@ -33,11 +36,10 @@ class UCVME(Method):
             shared_variance=config.shared_variance,
             likelihood=config.likelihood,
         )
-        students_differ = config.strong_augment or config.token_drop
-        self.unlabeled_views = ("weak", "strong") if students_differ else ("weak",)
         if config.pseudo_labels == "bulk":
             self.unlabeled_views = ("strong",)
-            self.register_buffer("bulk_labels", torch.zeros(2, task.rows, task.targets))
+        elif not (config.strong_augment or config.token_drop):
+            self.unlabeled_views = ("weak",)
 
     def _both(self, x: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_var = torch.stack(
@@ -59,13 +61,9 @@ class UCVME(Method):
             draws = [network.suffix(h, self.drop) for _ in range(self.config.draws)]
         return torch.stack(draws).mean(0)
 
-    def joint_outputs(self, x: Tensor) -> Tensor:
-        """[2, batch, targets]: the pair's mean and log-variance, with dropout off."""
-        return torch.stack([network(x) for network in self.networks]).mean(0)
-
     def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
-        if self.config.pseudo_labels == "bulk":
-            mean, log_var = self.bulk_labels[:, batch.index]
+        if batch.taught is not None:
+            mean, log_var = batch.taught
             return self.loss.unlabeled_terms(self._both(batch.views["strong"]), (mean, log_var))
         weak, strong = batch.views["weak"], batch.views.get("strong")
         each, networks = partial(side_by_side, weak.device), self.networks
@@ -107,13 +105,16 @@ class UCVME(Method):
         return self._combine(outputs)
 
 
+@register("baseline")
 class Baseline(UCVME):
     preset: ClassVar = {"consistency": False, "dropout": 0.0, "draws": 1}
 
 
+@register("baseline+consistency")
 class BaselineWithConsistency(UCVME):
     preset: ClassVar = {"consistency": True, "dropout": 0.0, "draws": 1}
 
 
+@register("baseline+ensembling")
 class BaselineWithEnsembling(UCVME):
     preset: ClassVar = {"consistency": False}

@@ -1,5 +1,7 @@
 """Cheap fine-tuning of transformer blocks: low-rank adapters (Hu et al., 2022), fewer tokens."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 
 import torch
@@ -23,6 +25,18 @@ class Adapted(nn.Module):
         y = self.fixed(rows)
         # In place, which saves a pass over the output; autocast leaves such calls alone.
         return y.addmm_(F.linear(rows, self.down), self.up.to(y.dtype)).unflatten(0, x.shape[:-1])
+
+
+@contextmanager
+def fixed_layers_cast(module: nn.Module, to_bf16: bool) -> Iterator[None]:
+    """Round the layers under adapters once, where autocast would round them in every pass."""
+    layers = nn.ModuleList(m.fixed for m in module.modules() if isinstance(m, Adapted))
+    if to_bf16:
+        layers.bfloat16()
+    try:
+        yield
+    finally:
+        layers.float()
 
 
 def _add_adapters(module: nn.Module, rank: int) -> None:

@@ -7,12 +7,12 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from ucvme.config import Config
 from ucvme.errors import UserError, first_line
 from ucvme.models import images, video
 from ucvme.models.adapters import tunable_copies
 from ucvme.models.encoder import Encoder, MeanPool, Trunk
 from ucvme.models.images import Parts
+from ucvme.models.options import EncoderOptions
 
 CUSTOM = "custom"  # the encoder's name in a run that was given an nn.Module
 FROM_SCRATCH = ("mlp", "small_cnn")
@@ -24,19 +24,19 @@ def mlp(features: int) -> Parts:
 
 
 @torch.no_grad()
-def _width(parts: Parts, shape: tuple[int, ...]) -> int:
+def _width(name: str, parts: Parts, shape: tuple[int, ...]) -> int:
     whole = nn.Sequential(*parts[0], parts[1]).eval()
     try:
         width = whole(torch.zeros(1, *shape)).shape[1]
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, ValueError) as error:
         raise UserError(
-            f"The encoder cannot take inputs of shape {list(shape)}: {first_line(error)}"
+            f"The encoder {name} cannot take inputs of shape {list(shape)}: {first_line(error)}"
         ) from None
     whole.train()
     return width
 
 
-def _parts(config: Config, shape: tuple[int, ...], pretrained: bool) -> Parts:
+def _parts(config: EncoderOptions, shape: tuple[int, ...], pretrained: bool) -> Parts:
     name, is_table, is_video = config.encoder, len(shape) == 1, len(shape) == 4
     if is_table != (name == "mlp"):
         raise UserError(f"Tables of features take the mlp encoder, and nothing else does: {name}.")
@@ -49,27 +49,35 @@ def _parts(config: Config, shape: tuple[int, ...], pretrained: bool) -> Parts:
     if name == "small_cnn":
         parts = images.small_cnn(shape[0])
     else:
-        parts = images.timm_encoder(name, shape[0], config.size, pretrained, config.weights)
+        parts = images.timm_encoder(name, shape[0], shape[-1], pretrained, config.weights)
     parts = parts[0][: config.depth], parts[1]
     if is_video:
-        return video.framewise(parts, _width(parts, (shape[0], *shape[2:])), shape[1])
+        return video.framewise(parts, _width(name, parts, (shape[0], *shape[2:])), shape[1])
     return parts
+
+
+def _own_pixels(name: str) -> torch.Tensor:
+    if name == "r2plus1d_18":
+        return torch.tensor(video.KINETICS_PIXELS)
+    return torch.tensor([images.published(name).mean, images.published(name).std])
 
 
 class Backbone:
     """Holds the one trunk, and makes an encoder for each of a method's networks.
 
     `shape` is one input's: (features,), (bands, height, width) or (3, frames, height, width).
+    `pixels` are the mean and the deviation by which the inputs have been standardised.
     """
 
     def __init__(
         self,
-        config: Config,
+        config: EncoderOptions,
         shape: tuple[int, ...],
         custom: nn.Module | None = None,
         load_pretrained: bool = True,
+        pixels: tuple[list[float], list[float]] | None = None,
     ) -> None:
-        self.config, self.shape = config, shape
+        self.config, self.shape, self.pixels = config, shape, pixels
         if custom is not None:
             self.parts: Parts = [deepcopy(custom).cpu()], MeanPool()
         elif config.encoder == CUSTOM:
@@ -82,11 +90,15 @@ class Backbone:
             self.parts[1], images.TokenPool
         ):
             raise UserError("adapter_rank and token_drop need a vision transformer on images.")
-        self.width = _width(self.parts, shape)
+        self.width = _width(config.encoder, self.parts, shape)
 
     @cached_property
     def trunk(self) -> Trunk:
-        return Trunk(self.parts[0][: self.config.frozen_stages])
+        config, scaling = self.config, None
+        if self.pixels and config.pixel_statistics == "encoder":
+            (mean, deviation), wanted = torch.tensor(self.pixels), _own_pixels(config.encoder)
+            scaling = torch.stack([deviation, mean - wanted[0]]) / wanted[1]
+        return Trunk(self.parts[0][: config.frozen_stages], scaling)
 
     def encoder(self) -> Encoder:
         config = self.config

@@ -72,9 +72,22 @@ class Encoder(nn.Module):
 class Trunk(nn.Sequential):
     """The frozen leading stages, run once for all of a method's networks."""
 
-    def __init__(self, stages: Sequence[nn.Module]) -> None:
+    scaling: Tensor | None
+
+    def __init__(self, stages: Sequence[nn.Module], scaling: Tensor | None = None) -> None:
+        """`scaling` is each band's gain and offset, from standardised pixels to the encoder's."""
         super().__init__(*stages)
+        self.register_buffer("scaling", scaling, persistent=False)
         self.requires_grad_(False).eval()
+
+    def rescale(self, x: Tensor) -> Tensor:
+        if self.scaling is None:
+            return x
+        gain, offset = self.scaling.reshape(2, -1, *[1] * (x.ndim - 2))
+        return x * gain + offset
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(self.rescale(input))
 
     def train(self, mode: bool = True) -> "Trunk":
         return super().train(False)  # BatchNorm statistics are frozen too

@@ -1,5 +1,8 @@
 """Image encoders, cut into stages."""
 
+import logging
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +14,7 @@ from ucvme.models.encoder import MeanPool
 
 Parts = tuple[list[nn.Module], nn.Module]  # the stages, and the pooling
 CLIP = "vit_base_patch16_clip_quickgelu_224.openai"
+log = logging.getLogger(__name__)
 
 
 def small_cnn(bands: int) -> Parts:
@@ -30,7 +34,7 @@ def resnet_parts(model: Any, *stem: nn.Module) -> Parts:
 
 
 class PatchEmbedding(nn.Module):
-    """The part of a timm vision transformer that comes before its blocks."""
+    """The part of a timm vision transformer that is left when its blocks are taken out."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -40,7 +44,7 @@ class PatchEmbedding(nn.Module):
         model = self.model
         if tuple(x.shape[-2:]) != model.patch_embed.img_size:
             x = F.interpolate(x, model.patch_embed.img_size, mode="bilinear")
-        return model.norm_pre(model._pos_embed(model.patch_embed(x)))
+        return model.forward_features(x)
 
 
 class TokenPool(nn.Module):
@@ -62,33 +66,67 @@ def _transformer_parts(model: Any, size: int) -> Parts:
     side = -(-size // patch) * patch  # whole patches, so that no edge is cut off
     model.set_input_size(img_size=(side, side))
     blocks, pool = list(model.blocks), TokenPool(model.norm, model.num_prefix_tokens)
-    model.blocks = model.norm = model.fc_norm = model.attn_pool = None
+    model.blocks, model.norm = nn.Sequential(), nn.Identity()
+    model.fc_norm = model.attn_pool = None
     return [PatchEmbedding(model), *blocks], pool
+
+
+def published(name: str) -> Any:
+    """timm's facts about a model's pretrained weights."""
+    import timm  # takes seconds, which tables need not pay
+
+    # A name such as hf-hub:… would make timm fetch a stranger's configuration.
+    with suppress(RuntimeError):
+        if ":" not in name and timm.is_model(name):
+            return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
+    raise UserError(f"Unknown encoder {name!r}. Give a timm model's name, such as resnet18.")
+
+
+@cache
+def is_plain_transformer(name: str) -> bool:
+    """Whether the model can be cut at its blocks, and resized to any side."""
+    import timm
+
+    if not published(name).fixed_input_size:
+        return False
+    with torch.device("meta"):
+        return isinstance(timm.create_model(name), timm.models.VisionTransformer)
+
+
+def _announce_download(repository: str, file: str) -> None:
+    import huggingface_hub as hub
+
+    if not hub.try_to_load_from_cache(repository, file):
+        with suppress(Exception):  # the download itself reports what is wrong
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file)).size or 0
+            log.warning(
+                "Downloading %s from huggingface.co, once: %.0f MB.", repository, size / 1e6
+            )
 
 
 def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: str | None) -> Parts:
     """ResNets and vision transformers are cut at their blocks; any other model is one stage."""
-    import timm  # takes seconds, which tables need not pay
+    import timm
 
-    # A name such as hf-hub:… would make timm fetch a stranger's configuration.
-    if ":" in name or not timm.is_model(name):
-        raise UserError(f"Unknown encoder {name!r}. Give a timm model's name, such as resnet18.")
-    source = {"file": weights} if weights else {}
+    facts, source = published(name), {"file": weights} if weights else {}
     if name == CLIP:  # the file that timm would ask for is a pickle
         source["hf_hub_filename"] = "open_clip_model.safetensors"
+    if pretrained and not weights and facts.hf_hub_id:
+        _announce_download(facts.hf_hub_id, source.get("hf_hub_filename", "model.safetensors"))
     options: dict[str, Any] = {"pretrained_cfg_overlay": source}
+    if facts.fixed_input_size and not is_plain_transformer(name):
+        options["img_size"] = size
     try:
-        has_fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-        if has_fixed_size and not name.startswith("vit_"):  # those are resized below
-            options["img_size"] = size
         model: Any = timm.create_model(name, pretrained, in_chans=bands, num_classes=0, **options)
-    except Exception as error:  # the hub client raises many unrelated types
+        if isinstance(model, timm.models.VisionTransformer):
+            return _transformer_parts(model, size)
+    except Exception as error:  # the hub client and the models raise many unrelated types
+        if not pretrained:
+            raise UserError(f"Could not build {name} at {size} px: {first_line(error)}") from None
         raise UserError(
             f"Could not load the weights of {name}: {first_line(error)}\n"
             "Go online, or give a local file with --weights, or use --pretrained false."
         ) from None
-    if isinstance(model, timm.models.VisionTransformer):
-        return _transformer_parts(model, size)
     if isinstance(model, timm.models.ResNet):
         return resnet_parts(model, model.conv1, model.bn1, model.act1, model.maxpool)
     return [model], nn.Identity()

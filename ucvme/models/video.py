@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from ucvme.errors import UserError, first_line
 from ucvme.models.images import Parts, resnet_parts
 
+KINETICS_PIXELS = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)
+
 
 def r2plus1d_18(pretrained: bool, weights: str | None) -> Parts:
     """torchvision's R(2+1)D-18, with its Kinetics-400 weights from the web or from a file."""

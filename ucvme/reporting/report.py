@@ -2,7 +2,6 @@
 
 import base64
 import io
-from dataclasses import asdict
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from ucvme.files import write_text
 from ucvme.inference.calibration import Calibration
 from ucvme.inference.model import Model
 from ucvme.reporting import plots
+from ucvme.reporting.account import account
 
 HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -70,7 +70,7 @@ def _target_section(
     )
 
 
-def _training_section(history: pd.DataFrame, best_step: int, in_bulk: bool) -> str:
+def _training_section(history: pd.DataFrame, result: dict[str, Any]) -> str:
     scores = [name for name in ("val_mae", "val_rmse") if name in history]
     terms = [name for name in history if name not in ("step", "seconds", "val_seconds", *scores)]
     figure = Figure((11, 3.2), layout="constrained")
@@ -80,11 +80,7 @@ def _training_section(history: pd.DataFrame, best_step: int, in_bulk: bool) -> s
         plots.learning_curves(right, history, scores, "Validation error")
     else:
         right.set_axis_off()
-    was_taught = (
-        history[history["step"] == best_step].filter(like="unlabeled").notna().any(axis=None)
-    )
-    source = ", and learned from the labels alone" if in_bulk and not was_taught else ""
-    kept = f"<p>The weights are those of step {best_step}{source}.</p>"
+    kept = f"<p>The weights are those of step {result['best_step']}.</p>" * ("best_step" in result)
     return "<h2>Training</h2>" + _image(figure, "Learning curves") + kept
 
 
@@ -99,8 +95,12 @@ def write_report(path: Path, model: Model, history: pd.DataFrame, held_out: pd.D
         rows = held_out[["name", "purpose", *own]].rename(columns=own).dropna(subset="label")
         own_scores = scores["targets"][name] if prefix else scores
         parts.append(_target_section(name, rows, own_scores, calibration))
-    in_bulk = record.config.pseudo_labels == "bulk"
-    parts.append(_training_section(history, record.result["best_step"], in_bulk))
-    settings = [{"setting": k, "value": str(v)} for k, v in asdict(record.config).items()]
+    parts += [f"<p>{escape(line)}</p>" for line in account(record)]
+    if len(history):
+        parts.append(_training_section(history, record.result))
+    settings = [
+        {"setting": name, "value": str(getattr(record.config, name)), "from": origin}
+        for name, origin in record.origins.items()
+    ]
     parts.append(f"<details><summary>Settings</summary>{_table(pd.DataFrame(settings))}</details>")
     write_text(path, "\n".join(parts))

@@ -1,4 +1,4 @@
-"""The one training loop. It knows no method and no kind of data."""
+"""The one training loop. It trains one method for one schedule."""
 
 import logging
 import math
@@ -12,35 +12,30 @@ from torch import nn
 from tqdm import tqdm
 
 from ucvme import parallel
-from ucvme.config import Config
 from ucvme.datasets.batches import Batches
+from ucvme.devices import autocast, precision_used, reusing_memory, seed_torch
 from ucvme.errors import Interrupted, UserError
 from ucvme.methods.base import Batch, Method, Terms
+from ucvme.models.adapters import fixed_layers_cast
 from ucvme.progress import progress_bar
-from ucvme.training.checkpoint import Checkpoints, Progress, Weights, load_snapshot, snapshot
-from ucvme.training.machine import (
-    autocast,
-    deferred_signals,
-    fixed_layers_cast,
-    reusing_memory,
-    seed_torch,
-)
+from ucvme.training.checkpoint import Checkpoints, Progress
+from ucvme.training.options import Schedule
+from ucvme.training.signals import deferred_signals
 from ucvme.training.step import Stepper
+from ucvme.weights import Weights, load_snapshot, snapshot
 
 GPU_SYNC_EVERY = 20  # steps between looks at the loss, each of which waits for the device
 SAVING_SHARE = 0.03  # on a fast card, saving at every validation would take longer than the steps
 log = logging.getLogger(__name__)
 
 
-def validation_steps(config: Config) -> list[int]:
-    """Evenly spaced, and at the end of a first round."""
+def validation_steps(config: Schedule) -> list[int]:
     even = np.linspace(0, config.steps, config.validations + 1).round().astype(int).tolist()
-    return sorted({*even, config.first_round} - {0})
+    return sorted(set(even) - {0})
 
 
 class Trainer:
-    """`validate` scores the method as it stands at a step; `on_history` hears of each new entry;
-    `between_rounds` says whether it has readied the unlabelled rows for a second round."""
+    """`validate` scores the method as it stands at a step; `on_history` hears of each new entry."""
 
     def __init__(
         self,
@@ -49,12 +44,10 @@ class Trainer:
         validate: Callable[[int], dict[str, float]] | None = None,
         checkpoints: Checkpoints | None = None,
         on_history: Callable[[list[dict[str, float]]], None] | None = None,
-        between_rounds: Callable[[], bool] | None = None,
     ) -> None:
-        self.between_rounds = between_rounds
         self.method, self.batches, self.validate = method, batches, validate
         self.checkpoints, self.on_history = checkpoints, on_history
-        self.config, self.device = batches.config, batches.device
+        self.config, self.device = method.config, batches.device
         self.stepper = Stepper(method, self.device, batches.assemble)
         self.progress = Progress()
         self.best: Weights | None = None
@@ -78,13 +71,6 @@ class Trainer:
         with torch.no_grad(), autocast(self.device, self.config.precision):
             yield
 
-    @contextmanager
-    def _scoring_on_the_clock(self) -> Iterator[None]:
-        started = time.perf_counter()
-        with self._scoring():
-            yield
-        self.progress.seconds += time.perf_counter() - started
-
     def _add_up(self, pending: list[Terms]) -> None:
         values = torch.stack([torch.stack(list(terms.values())) for terms in pending]).tolist()
         for shares in zip(*parallel.gather(values), strict=True):
@@ -102,7 +88,7 @@ class Trainer:
         """Add an entry to the history, and keep the weights if they are the best so far."""
         progress, started = self.progress, time.perf_counter()
         with self._scoring():
-            self.method.before_scoring(self._plain(self.batches.split.labeled))
+            self.method.before_scoring(self._plain(self.batches.examples.labeled))
             scores = self.validate(progress.step) if self.validate else {}
         self.method.train()
         steps = progress.step - (progress.history[-1]["step"] if progress.history else 0)
@@ -127,10 +113,10 @@ class Trainer:
         if self.checkpoints:
             self.checkpoints.save(self.method, self.stepper.optimizer, self.progress, self.best)
 
-    def _steps(self, bar: tqdm, signals: list[int], end: int) -> None:
-        config, progress = self.config, self.progress
-        period_ends = [*validation_steps(config), end]
-        views = () if progress.labels_alone else self.method.unlabeled_views
+    def _steps(self, bar: tqdm, signals: list[int]) -> None:
+        config, progress, end = self.config, self.progress, self.config.steps
+        period_ends = validation_steps(config)
+        views = self.method.unlabeled_views if config.unlabeled_weight else ()
         pending: list[Terms] = []
         saved = tick = time.perf_counter()
         saving = 0.0
@@ -164,42 +150,22 @@ class Trainer:
             if stop:
                 raise Interrupted(stop)
 
-    def _round(self, bar: tqdm, end: int) -> None:
-        """Outside a round, all is saved, so signals may act at once."""
-        self.method.train()
-        with deferred_signals() as signals:
-            self._steps(bar, signals, end)
-
-    def _rounds(self, bar: tqdm) -> None:
-        config, progress = self.config, self.progress
-        self._round(bar, config.first_round)
-        if self.between_rounds and progress.step == config.first_round:
-            with self._scoring_on_the_clock():
-                progress.labels_alone = not self.between_rounds()
-        self._round(bar, config.steps)
-        # Networks that are still learning are held back by fixed pseudo-labels.
-        was_taught = self.between_rounds and not progress.labels_alone
-        if was_taught and self.best and progress.best_step <= config.first_round:
-            log.info("The pseudo-labels did not help. Repeating their round on labels alone.")
-            if progress.step == config.steps:
-                load_snapshot(self.method, self.best)
-            bar.total = 2 * config.steps - config.first_round
-            self._round(bar, 2 * config.steps - config.first_round)
-
     def train(self, title: str = "Training") -> Progress:
         """Run or resume the steps, and leave the method at its best checkpoint, ready to score."""
         if self.progress.step:
             log.info("Resuming at step %d of %d.", self.progress.step, self.config.steps)
         bar = progress_bar(title, self.config.steps, self.progress.step, brief=False)
-        with reusing_memory(), fixed_layers_cast(self.method, self.device, self.config.precision):
-            with bar:
-                self._rounds(bar)
+        in_bf16 = precision_used(self.device, self.config.precision) == "bf16"
+        with reusing_memory(), fixed_layers_cast(self.method.train(), in_bf16):
+            with bar, deferred_signals() as signals:
+                self._steps(bar, signals)
             if self.best is None:
                 self.progress.best_step = self.config.steps
             else:
                 load_snapshot(self.method, self.best)
-            split = self.batches.split
-            with self._scoring_on_the_clock():
-                self.method.finish(self._plain(split.labeled), self._plain(split.unlabeled))
+            examples, started = self.batches.examples, time.perf_counter()
+            with self._scoring():
+                self.method.finish(self._plain(examples.labeled), self._plain(examples.unlabeled))
+            self.progress.seconds += time.perf_counter() - started
         self.stepper.optimizer.zero_grad()
         return self.progress

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ucvme import parallel
-from ucvme.config import Config
+from ucvme.devices import autocast
 from ucvme.methods.base import Batch, Method, Terms
 from ucvme.models.encoder import Encoder, run_stage
-from ucvme.training.machine import autocast
+from ucvme.training.options import Schedule
 from ucvme.training.replay import Replayed, Tensors
 
 WARMUP = 0.1
@@ -21,19 +21,15 @@ COMPILED_FORMS = 128  # each stage has its own, with and without gradients
 Assemble = Callable[[Tensors], tuple[Batch, Batch | None]]
 
 
-def lr_factor(config: Config, step: int) -> float:
+def lr_factor(config: Schedule, step: int) -> float:
     if config.lr_drops is not None:
         return 0.1 ** sum(step >= round(share * config.steps) for share in config.lr_drops)
-    length = config.first_round  # each round has its own warm-up and cosine
-    if step >= length:
-        step, length = step - length, config.steps - length
-        step %= length  # the second round may be repeated
-    warmup = min(1.0, (step + 1) / (WARMUP * length))
-    return warmup * (1 + math.cos(math.pi * step / length)) / 2
+    warmup = min(1.0, (step + 1) / (WARMUP * config.steps))
+    return warmup * (1 + math.cos(math.pi * step / config.steps)) / 2
 
 
-def unlabeled_weight(config: Config, step: int) -> float:
-    ramp_steps = config.first_round or config.ramp * config.steps
+def unlabeled_weight(config: Schedule, step: int) -> float:
+    ramp_steps = config.ramp * config.steps
     return config.unlabeled_weight * (min(1.0, step / ramp_steps) ** 2 if ramp_steps else 1.0)
 
 
@@ -41,7 +37,7 @@ def _encoders(method: Method) -> list[Encoder]:
     return [module for module in method.modules() if isinstance(module, Encoder)]
 
 
-def make_optimizer(method: Method, config: Config, device: torch.device) -> torch.optim.Optimizer:
+def make_optimizer(method: Method, config: Schedule, device: torch.device) -> torch.optim.Optimizer:
     rates = {
         parameter: config.lr * config.layer_decay**distance
         for encoder in _encoders(method)

@@ -1,6 +1,6 @@
-"""The default recipe: each setting that the user left open, chosen from the data.
+"""The values that a recipe starts from.
 
-The values depend on the kind of input, the encoder's family and the number of labels; none is
+They depend on the kind of input, the encoder's family and the number of labels; none is
 particular to a data set. docs/defaults.md describes them.
 """
 
@@ -8,21 +8,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from ucvme.config import Config
 from ucvme.datasets.source import Kind
-from ucvme.errors import UserError
-from ucvme.methods import method_class
-from ucvme.methods.ucvme import UCVME
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
-from ucvme.models.images import CLIP
+from ucvme.models.images import CLIP, is_plain_transformer, published
 
 Settings = dict[str, Any]
 MAX_CROSS_CONFORMAL_LABELS = 500
+RESNET = "resnet18.tv_in1k"
+ENSEMBLE = "ensemble"  # the method's name in a run that was assembled from several models
 
-# Candidates: each is used only if the labelled rows show it harmless.
-AUGMENT = {"flip": 0.5, "shift": 0.06, "zoom": 0.08}
+# Candidates: each is used only if the labelled rows show it harmless. Zoom is none of them,
+# since it changes a size by less than any probe of a few labels can see.
+AUGMENT = {"flip": 0.5, "shift": 0.06}
 STRONG_AUGMENT = {"rotate": 0.06, "color": 0.3, "erase": 0.25}
 
 COMMON: Settings = {
@@ -44,26 +41,26 @@ COMMON: Settings = {
 }
 
 
-def _clip(value: float, low: int, high: int) -> int:
+def clip(value: float, low: int, high: int) -> int:
     return int(min(max(value, low), high))
 
 
-def _is_resnet(encoder: str) -> bool:
+def is_resnet(encoder: str) -> bool:
     return bool(re.match(r"resnet\d", encoder))
 
 
-def _default_encoder(kind: Kind, device: torch.device, pretrained: bool) -> str:
+def _default_encoder(kind: Kind, on_gpu: bool, pretrained: bool) -> str:
     if kind == "image":  # random weights cannot stay fixed, so all of them train and must be fewer
         return CLIP if pretrained else "vit_small_patch14_dinov2.lvd142m"
     if kind == "video":
-        return "r2plus1d_18" if device.type == "cuda" else "resnet18.tv_in1k"
+        return "r2plus1d_18" if on_gpu else RESNET
     return "mlp"
 
 
 def _for_tables(labels: int) -> Settings:
     few = labels <= MAX_CROSS_CONFORMAL_LABELS  # each of six fits is then short
     return {
-        "steps": _clip(100 + labels, 100, 300) if few else _clip(labels, 600, 1500),
+        "steps": clip(100 + labels, 100, 300) if few else clip(labels, 600, 1500),
         "batch": 128,
         "unlabeled_batch": 64,
         "lr": 5e-3,
@@ -81,20 +78,26 @@ def _for_tables(labels: int) -> Settings:
 
 def _for_files(kind: Kind, encoder: str, pretrained: bool, labels: int) -> Settings:
     settings: Settings = {"batch": 8 if kind == "video" else 32, "lr": 5e-4, "head_lr": 1e-3}
-    settings |= {"steps": _clip(0.4 * labels, 250, 4000), "small_heads": True}
+    settings |= {"steps": clip(0.4 * labels, 250, 4000), "small_heads": True}
     if encoder in FROM_SCRATCH or not pretrained:
-        settings |= {"lr": 3e-3, "head_lr": 3e-3, "steps": _clip(labels, 600, 8000)}
+        settings |= {"lr": 3e-3, "head_lr": 3e-3, "steps": clip(labels, 600, 8000)}
         settings |= {"small_heads": False} | ({"size": 32} if encoder == "small_cnn" else {})
-    elif encoder.startswith("vit_"):
+    elif encoder.startswith("vit_") and is_plain_transformer(encoder):
         settings |= {"size": 112, "lr": 4e-5, "head_lr": 5e-4, "layer_decay": 0.85}
         settings |= {"batch": min(settings["batch"], 16), "unlabeled_batch": 8}
-        settings["steps"] = _clip(0.4 * labels, 100, 4000)
-    elif _is_resnet(encoder):
+        settings["steps"] = clip(0.4 * labels, 100, 4000)
+    elif is_resnet(encoder):
         settings["frozen_stages"] = 1
         if kind == "video":
             # ImageNet's last stages ignore size and position, which motion consists of.
             settings |= {"depth": 2, "lr": 1e-3, "head_lr": 3e-3, "small_heads": False}
-            settings["steps"] = _clip(labels, 300, 4000)
+            settings["steps"] = clip(labels, 300, 4000)
+    if encoder not in (*FROM_SCRATCH, CUSTOM, "r2plus1d_18") and not is_resnet(encoder):
+        facts = published(encoder)
+        if facts.fixed_input_size and not is_plain_transformer(encoder):
+            settings["size"] = facts.input_size[-1]
+    if pretrained and encoder not in (*FROM_SCRATCH, CUSTOM):
+        settings["pixel_statistics"] = "encoder"
     if kind == "video":  # motion is learned slowly, and early pseudo-labels hold it back
         settings |= {"unlabeled_weight": 0.1, "strong_augment": {}}
     if encoder == CUSTOM:
@@ -112,7 +115,7 @@ def _for_clip(depth: int | None) -> Settings:
 def _for_adapters(labels: int) -> Settings:
     """What suits a transformer under adapters. Its students' strong view is the dropped patches."""
     return {
-        "steps": _clip(0.4 * labels, 200, 4000),
+        "steps": clip(0.4 * labels, 200, 4000),
         "token_drop": 0.5,
         "frozen_stages": 1,
         "lr": 4e-4,
@@ -124,7 +127,7 @@ def _for_adapters(labels: int) -> Settings:
     }
 
 
-def _for_bulk(ours: Settings) -> Settings:
+def for_bulk(ours: Settings) -> Settings:
     """These pseudo-labels are better than their students, so they can outweigh the labels."""
     if ours.get("adapter_rank"):  # a short second round, since each of its rows is dear
         rounds = {"ramp": 0.625, "unlabeled_batch": 16, "unlabeled_weight": 2.0}
@@ -134,55 +137,24 @@ def _for_bulk(ours: Settings) -> Settings:
     return rounds | {"pseudo_labels": "bulk", "strong_augment": {}}
 
 
-def _for_inputs(
-    requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device
-) -> Settings:
-    pretrained = requested["pretrained"]
-    encoder = requested.get("encoder") or _default_encoder(kind, device, pretrained)
+def for_network(requested: Mapping[str, Any], kind: Kind, labels: int, on_gpu: bool) -> Settings:
+    pretrained = requested.get("pretrained", True)
+    encoder = requested.get("encoder") or _default_encoder(kind, on_gpu, pretrained)
     ours = _for_tables(labels) if kind == "table" else _for_files(kind, encoder, pretrained, labels)
     is_clip = kind == "image" and pretrained and encoder == CLIP
     if rank := requested.get("adapter_rank", 8 if is_clip else 0):
         ours |= {"adapter_rank": rank} | _for_adapters(labels)
     if is_clip:
         ours |= _for_clip(requested.get("depth"))
-    return ours | {"encoder": encoder}
+    return COMMON | ours | {"encoder": encoder}
 
 
-def _in_bulk(requested: Mapping[str, Any], kind: Kind, ours: Settings) -> bool:
-    is_possible = kind == "image" and issubclass(method_class(requested["method"]), UCVME)
-    if "pseudo_labels" in requested:
-        if requested["pseudo_labels"] == "bulk" and not is_possible:
-            raise UserError("--pseudo-labels bulk is for UCVME on images. Use fast or sampled.")
-        return requested["pseudo_labels"] == "bulk"
-    is_measured = "adapter_rank" in ours or _is_resnet(ours["encoder"])
-    # Whoever sets only a ramp means a rising weight, which bulk pseudo-labels do not have.
-    return is_possible and is_measured and requested["pretrained"] and "ramp" not in requested
-
-
-def _scoring(settings: Settings) -> Settings:
+def for_scoring(settings: Settings) -> Settings:
     """How often the checkpoint is scored, and on how many rows, for under 10% of a run."""
     steps = settings["steps"]
     if settings.get("adapter_rank"):  # its steps skip patches and layers, and scoring does not
-        rows = _clip(1.5 * steps, 300, 5000)
-        return {"validations": _clip(steps / 400, 1, 10), "selection_rows": rows}
+        rows = clip(1.5 * steps, 300, 5000)
+        return {"validations": clip(steps / 400, 1, 10), "selection_rows": rows}
     # A validation row costs about a seventh of a training pair.
     affordable = 0.3 * steps * settings["batch"] / settings["validations"]
-    return {"selection_rows": settings.get("selection_rows") or _clip(affordable, 64, 5000)}
-
-
-def resolve(requested: Mapping[str, Any], kind: Kind, labels: int, device: torch.device) -> Config:
-    """The user's settings over the method's defaults over the data's."""
-    requested = {"method": Config.method, "pretrained": Config.pretrained, **requested}
-    method, ours = method_class(requested["method"]), _for_inputs(requested, kind, labels, device)
-    if _in_bulk(requested, kind, ours):
-        ours |= _for_bulk(ours)
-    settings: Settings = {**COMMON, **ours, **method.defaults, **requested}
-    settings |= method.preset
-    if "lr" in requested and "head_lr" not in requested:
-        settings["head_lr"] = ours["head_lr"] * settings["lr"] / ours["lr"]
-    if settings.get("epochs") and "steps" not in requested:
-        shown = labels * settings.get("epoch_passes", 1)
-        settings["steps"] = settings["epochs"] * max(shown // settings["batch"], 1)
-    settings.setdefault("unlabeled_batch", settings["batch"])
-    settings |= {name: requested.get(name, value) for name, value in _scoring(settings).items()}
-    return Config(**settings)
+    return {"selection_rows": settings.get("selection_rows") or clip(affordable, 64, 5000)}

@@ -5,7 +5,7 @@ training would. An augmentation passes if the label stays about as predictable. 
 cannot predict the label at all, nothing is shown harmless, and nothing passes.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ucvme.datasets.augment import augment
-from ucvme.datasets.batches import Batches, in_fast_layout
-from ucvme.ridge import best_ridge
+from ucvme.datasets.batches import Batches
+from ucvme.devices import in_fast_layout
 
-PROBE_ROWS, EXAGGERATION = 384, 1.5
+PROBE_ROWS = 384
+TRIAL_STRENGTHS = {"flip": 0.5, "shift": 0.09, "rotate": 0.15, "color": 0.45, "erase": 0.375}
 MIN_SKILL, KEPT_SKILL, ERROR_GROWTH, ERROR_SLACK = 0.05, 0.5, 1.25, 0.01
 
 
@@ -29,27 +30,32 @@ def _descriptions(x: Tensor, encode: Callable[[Tensor], Tensor]) -> list[Tensor]
     return [encode(in_fast_layout(x)).float(), thumbnail, torch.cat(moments, dim=1)]
 
 
+def _left_out_error(kernel: Tensor, labels: Tensor) -> float:
+    """The least leave-one-out squared error of a few ridges."""
+    values, vectors = torch.linalg.eigh(kernel)
+    scaled = (vectors / (values + ridge) for ridge in np.logspace(-4, 1, 11))
+    residuals = (each @ (vectors.T @ labels) / (each * vectors).sum(1) for each in scaled)
+    return min(each.square().mean().item() for each in residuals)
+
+
 def _unexplained(features: Tensor, labels: Tensor) -> float:
     """The least leave-one-out squared error over two kernels, as a share of the variance."""
     features, labels = features.double(), labels.double() - labels.mean()
     distances = torch.cdist(features, features).square()
     kernels = (torch.exp(-distances / (w * distances.mean()).clamp_min(1e-30)) for w in (1, 8))
-    error = min(best_ridge(kernel + 1, labels).error for kernel in kernels)
+    error = min(_left_out_error(kernel + 1, labels) for kernel in kernels)
     return error / max(labels.square().mean().item(), 1e-30)
 
 
 @torch.no_grad()
 def harmless_augmentations(
-    candidates: Mapping[str, float],
+    candidates: Collection[str],
     batches: Batches,
     rows: np.ndarray,
     encode: Callable[[Tensor], Tensor],
 ) -> set[str]:
     """`rows` are labelled training rows, no two of one group. Every target must agree."""
-    trials: dict[str, dict[str, float]] = {"clean": {}} | {
-        name: {name: strength if name == "flip" else min(EXAGGERATION * strength, 1)}
-        for name, strength in candidates.items()
-    }
+    trials = {"clean": {}} | {name: {name: TRIAL_STRENGTHS[name]} for name in candidates}
     described: dict[str, list[list[Tensor]]] = {name: [] for name in trials}
     answers = []
     for batch in batches.plain(rows, PROBE_ROWS):

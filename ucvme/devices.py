@@ -1,21 +1,17 @@
-"""Devices, precision, memory, signals and process groups."""
+"""Devices, precision and memory."""
 
 import ctypes
 import os
 import platform
-import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
-import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 
-from ucvme.config import Precision
-from ucvme.datasets.batches import in_fast_layout
 from ucvme.errors import UserError
-from ucvme.models.adapters import Adapted
+from ucvme.setting import Precision
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # from glibc's malloc.h
 
@@ -61,28 +57,25 @@ def precision_used(device: torch.device, precision: Precision) -> Precision:
     return precision
 
 
-def _uses_bf16(device: torch.device, precision: Precision) -> bool:
-    return precision_used(device, precision) == "bf16"
-
-
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     # In older torch, weights first cast for the pseudo-labels are cached with no gradient.
     cache = not torch.is_grad_enabled()
-    return torch.autocast(device.type, torch.bfloat16, _uses_bf16(device, precision), cache)
+    return torch.autocast(
+        device.type, torch.bfloat16, precision_used(device, precision) == "bf16", cache
+    )
 
 
-@contextmanager
-def fixed_layers_cast(
-    module: nn.Module, device: torch.device, precision: Precision
-) -> Iterator[None]:
-    """Round the layers under adapters once, where autocast would round them in every pass."""
-    layers = nn.ModuleList(m.fixed for m in module.modules() if isinstance(m, Adapted))
-    if _uses_bf16(device, precision):
-        layers.bfloat16()
-    try:
-        yield
-    finally:
-        layers.float()
+def in_fast_layout(x: Any) -> Any:
+    """Channels-last, for a tensor of images or clips; convolutions run faster on it."""
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
+    return (
+        x if layout is None or torch.compiler.is_exporting() else x.contiguous(memory_format=layout)
+    )
+
+
+def to_device(x: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy does not make the host wait."""
+    return x.pin_memory().to(device, non_blocking=True) if x.device != device else x
 
 
 def place[M: nn.Module](module: M, device: torch.device) -> M:
@@ -116,36 +109,3 @@ def reusing_memory() -> Iterator[None]:
         libc.mallopt(M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(M_TRIM_THRESHOLD, 2**26)
         libc.malloc_trim(0)
-
-
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM in a list, so that the loop can save before it stops."""
-    received: list[int] = []
-
-    def note(kind: int, _: object) -> None:
-        if kind == signal.SIGINT and kind in received:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the step
-        received.append(kind)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    wanted = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {kind: signal.signal(kind, note) for kind in wanted}
-    try:
-        yield received
-    finally:
-        for kind, handler in previous.items():
-            signal.signal(kind, handler)
-
-
-@contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
-    """Join the other processes, when started by `torchrun`."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ or dist.is_initialized():
-        yield
-        return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from experiments.paper.records import SCALES, Results
 from ucvme.reporting.plots import BLUE, GREY, ORANGE, tidy
-from ucvme.reporting.records import SCALES, Results
 
 MARKERS = "os^vDP<>X"
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from experiments.datasets.utkface import first_of_shuffle
 from ucvme.datasets.samples import read_split
 from ucvme.datasets.tables import read_table
-from ucvme.datasets.utkface import first_of_shuffle
 from ucvme.errors import UserError
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ucvme.reporting.records import CELL, SCALES, Results
+from experiments.paper.records import CELL, SCALES, Results
 
 Cell = tuple[str, str, int]
 NOT_RUN, NOT_PUBLISHED = "not run", "none"

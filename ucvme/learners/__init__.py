@@ -1,0 +1,1 @@
+"""Ways to turn labelled and unlabelled examples into a predictor."""

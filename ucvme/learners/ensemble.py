@@ -1,0 +1,56 @@
+"""Several learners, weighed on their held-out predictions."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from ucvme.datasets.examples import Examples
+from ucvme.learners.base import CrossFitter, Fit, Learner, Place
+from ucvme.learners.folds import cross_fit
+from ucvme.learners.mixing import cross_mixed, fit_mix
+from ucvme.predictors.blend import Blend
+
+
+@dataclass(frozen=True)
+class Ensemble(CrossFitter):
+    """With `median`, the blend aims at the least absolute error; without, at the mean."""
+
+    members: dict[str, Learner]
+    median: bool = True
+
+    def fit_members(self, examples: Examples, place: Place) -> dict[str, Fit]:
+        return {
+            name: place.stage(name, partial(cross_fit, learner, examples))
+            for name, learner in self.members.items()
+        }
+
+    def blend(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
+        rows, opinions = examples.judged, torch.stack([fit.held_out for fit in fits.values()])
+        about = (examples.targets[rows], examples.weights[rows], examples.units[rows], self.median)
+        mix, held_out = fit_mix(opinions, *about), cross_mixed(opinions, *about)
+        shares = dict(zip(fits, mix["shares"].mean(1).tolist(), strict=True))
+        kept = {name: fit for name, fit in fits.items() if shares[name]}
+        mix["shares"] = mix["shares"][mix["shares"].any(1)]
+        blend = Blend({name: fit.predictor for name, fit in kept.items()}, **mix)
+        asked = len(examples.asked)
+        pools = torch.stack([fit.pool[:, :, :asked] for fit in kept.values()], dim=1)
+        pool = torch.stack([blend.mix(fold) for fold in pools])
+        notes = [fit.predictor.notes for fit in kept.values()]
+        blend.notes = {
+            "members": [
+                {
+                    "name": name,
+                    "mae": examples.errors(rows, fit.held_out[0])["mae"],
+                    "share": shares[name],
+                }
+                for name, fit in fits.items()
+            ],
+            "mae": examples.errors(rows, held_out[0])["mae"],
+            "history": next((n["history"] for n in reversed(notes) if "history" in n), []),
+            "unlabeled_used": max(n.get("unlabeled_used", 0) for n in notes),
+        }
+        return Fit(blend.to(place.device), held_out, pool)
+
+    def cross_fit(self, examples: Examples, place: Place) -> Fit:
+        return self.blend(self.fit_members(examples, place), examples, place)

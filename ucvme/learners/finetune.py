@@ -1,0 +1,91 @@
+"""Training one method's networks."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ucvme import devices
+from ucvme.config import Config
+from ucvme.datasets.batches import Batches
+from ucvme.datasets.examples import Examples
+from ucvme.learners.base import History, Place
+from ucvme.methods.base import Task
+from ucvme.models.networks import shrink_heads
+from ucvme.predictors.base import Predictor
+from ucvme.predictors.network import Network
+from ucvme.predictors.scoring import Scorer
+from ucvme.training.checkpoint import Checkpoints
+from ucvme.training.loop import Trainer
+
+
+@dataclass(frozen=True)
+class Finetune:
+    """With `start`, training goes on from that network's weights, and its steps count on."""
+
+    config: Config
+    start: Predictor | None = None
+
+    @property
+    def _earlier(self) -> History:
+        return self.start.notes["history"] if self.start else []
+
+    @property
+    def _first_step(self) -> int:
+        return int(self._earlier[-1]["step"]) if self._earlier else 0
+
+    def _whole(self, history: History) -> History:
+        return self._earlier + [e | {"step": e["step"] + self._first_step} for e in history]
+
+    def _untrained(self, examples: Examples, place: Place) -> Network:
+        config, labels = self.config, examples.targets[examples.labeled]
+        task = Task(
+            np.nanmin(labels, 0).tolist(), np.nanmax(labels, 0).tolist(), len(examples.units)
+        )
+        devices.seed_torch(config.seed, place.device)
+        backbone = place.workshop.backbone(config)
+        devices.seed_torch(config.seed, place.device)
+        network = Network(settings=asdict(config), task=asdict(task)).on(backbone, config)
+        if config.small_heads:
+            shrink_heads(network)
+        if self.start:
+            network.load_state_dict(self.start.state_dict())
+        return devices.place(network, place.device)
+
+    def _validate(
+        self, network: Network, examples: Examples, place: Place, step: int
+    ) -> dict[str, float]:
+        config, source, rows = self.config, examples.source, examples.selection
+        scorer = Scorer(place.device, config.precision, 1)
+        if place.watch:
+            predict = partial(scorer.shared, network, source)
+            place.watch(self._first_step + step, lambda at: examples.scaling.outputs(predict(at)))
+        if config.echonet_clips:
+            scorer = replace(scorer, clips=np.random.default_rng([config.seed, step]))
+        return examples.errors(rows, scorer.shared(network, source, rows)[0])
+
+    def learn(self, examples: Examples, place: Place) -> Network:
+        config, network = self.config, self._untrained(examples, place)
+        batches, report = Batches(examples, config, place.device), place.on_history
+        latest, best = place.file("checkpoint"), place.file("best")
+        trainer = Trainer(
+            network.method,
+            batches,
+            partial(self._validate, network, examples, place) if len(examples.selection) else None,
+            Checkpoints(latest, best) if latest and best else None,
+            (lambda history: report(place.title, self._whole(history))) if report else None,
+        )
+        network.quickly = True
+        progress = trainer.train(f"Training {place.title}".strip())
+        network.quickly = False
+        used = batches.unlabeled_drawn(progress.best_step) if network.method.unlabeled_views else 0
+        if "unlabeled_weight" in network.method.reads:  # in a closing stage of its own
+            used = min(len(examples.unlabeled), batches.PLAIN_ROWS)
+        network.notes = {
+            "history": self._whole(progress.history),
+            "best_step": self._first_step + progress.best_step,
+            "best_score": progress.best_score,
+            "seconds": progress.seconds + (self.start.notes["seconds"] if self.start else 0),
+            "unlabeled_used": used if config.unlabeled_weight else 0,
+        }
+        return network.eval()

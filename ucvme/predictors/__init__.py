@@ -1,0 +1,1 @@
+"""Trained things: inputs in, a mean and its variances out."""

@@ -1,0 +1,1 @@
+"""Presets, and the one function that resolves settings."""
