@@ -28,7 +28,7 @@ LIBRARIES = ("torch", "torchvision", "timm", "numpy", "pandas", "sklearn", "cv2"
 Outcome = dict[str, Any] | str  # a record, or why there is none
 
 
-def _commit() -> str:
+def source_commit() -> str:
     """UCVME_COMMIT names it in a copy of the source that has no history."""
     command = ["git", "describe", "--always", "--dirty"]
     return (
@@ -105,7 +105,7 @@ class Cell:
         return is_headline and self.method in ("baseline", "baseline+consistency")
 
     def run(self) -> dict[str, Any]:
-        task, (table, root), commit = TASKS[self.task], self.table(), _commit()
+        task, (table, root), commit = TASKS[self.task], self.table(), source_commit()
         settings: dict[str, Any] = self.settings | {"target": task.target, "device": self.device}
         watch = None
         if self.feeds_figure_5:

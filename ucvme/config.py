@@ -98,6 +98,8 @@ def check_ranges(settings: Mapping[str, Any]) -> None:
                 f"Cannot augment with {name}: {strength}. Give a strength from 0 to 1 for any of "
                 f"{', '.join(AUGMENTATIONS)}."
             )
+    if (bounds := settings.get("bounds")) and not (len(bounds) == 2 and bounds[0] < bounds[1]):
+        raise UserError(f"bounds must be two numbers, the lower first, not {bounds}.")
     if settings.get("folds") == 1:
         raise UserError("folds must be 0 or at least 2.")
 
@@ -108,11 +110,12 @@ def add_flags(parser: ArgumentParser, definition: type) -> None:
     for entry in (entry for entry in fields(definition) if entry.metadata):
         shown = "" if entry.default in (MISSING, None) else f" Default: {entry.default}."
         many = entry.type in (list[str], list[str] | None)
+        form: dict[str, Any] = {"action": "extend", "nargs": "+"} if many else {"type": entry.type}
         group.add_argument(
             "--" + entry.name.replace("_", "-"),
             help=entry.metadata["help"] + shown,
             default=SUPPRESS,
-            **({"action": "extend", "nargs": "+"} if many else {"type": entry.type}),
+            **({"type": float, "nargs": 2} if entry.name == "bounds" else form),
         )
 
 
@@ -121,7 +124,9 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     parser = ArgumentParser(exit_on_error=False)
     add_flags(parser, Config)
     # A parameter grid hands over NumPy scalars.
-    plain = {k: v.item() if hasattr(v, "item") else v for k, v in settings.items()}
+    plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in settings.items()}
+    if isinstance(plain.get("bounds"), tuple):
+        plain["bounds"] = list(plain["bounds"])
     try:
         checked = parser.parse_object(plain).as_dict()
     except ArgumentError as error:

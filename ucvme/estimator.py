@@ -70,7 +70,7 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self,
-        method: str = "ucvme",
+        method: str | None = None,
         encoder: str | nn.Module | None = None,
         steps: int | None = None,
         lr: float | None = None,
@@ -160,7 +160,7 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the labelled entries, so that a grid search can hold unlabelled rows."""
-        predicted = self._outputs(X).mean
+        predicted = self.model_.calibrated(self._outputs(X), [0.0])["prediction"]
         truth = np.asarray(y, float).reshape(predicted.shape)
         weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight)
         columns, scores = self.model_.record.columns, []

@@ -1,5 +1,6 @@
 """The one `fit`. The command line, the estimator and the grids all call it."""
 
+import hashlib
 import logging
 import time
 from contextlib import ExitStack
@@ -30,8 +31,9 @@ from ucvme.predictors.base import Workshop
 from ucvme.predictors.scoring import Scorer
 from ucvme.recipes.plans import plan
 from ucvme.recipes.preparation import Preparation, Prepared
-from ucvme.recipes.resolve import Recipe
-from ucvme.reporting.account import account
+from ucvme.recipes.presets import ENSEMBLE
+from ucvme.recipes.resolve import Facts, Recipe
+from ucvme.reporting.account import account, rows_line
 from ucvme.training.signals import stopping_on_signals
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,8 @@ def _sorted_out(settings: dict[str, Any]) -> tuple[Columns, nn.Module | None, di
     columns, custom = Columns(target=roles.pop("target", []), **roles), None
     if isinstance(settings.get("encoder"), nn.Module):
         custom, settings["encoder"] = settings["encoder"], CUSTOM
-    method = method_class(str(settings.get("method", "ucvme")))
+    named = str(settings.get("method", ENSEMBLE))
+    method = method_class("ucvme" if named == ENSEMBLE else named)
     if own := {name: settings.pop(name) for name in method.options if name in settings}:
         settings["options"] = own
     if columns.variance and not method.has_variance:
@@ -75,6 +78,15 @@ def _record(samples: Samples, prepared: Prepared, requested: dict[str, Any]) -> 
     return RunRecord(requested, digest, prepared.recipe.config, prepared.recipe.origins, *facts)
 
 
+def _shared_folder(stages: Path | None, record: RunRecord) -> Path | None:
+    if stages is None:
+        return None
+    settings = sorted(item for item in record.requested.items() if item[0] != "unlabeled_weight")
+    folder = stages / hashlib.sha256(repr([record.data_digest, settings]).encode()).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def _train(
     samples: Samples, prepared: Prepared, record: RunRecord, learner: Learner, place: Place
 ) -> Model:
@@ -83,17 +95,15 @@ def _train(
     if out:
         record.write(out)
         place = replace(place, on_history=partial(_write_history, out, config.tensorboard))
-    log.info(
-        "%(labeled)d labelled rows train, %(selection)d pick the checkpoint and %(calibration)d "
-        "calibrate. There are %(unlabeled)d unlabelled rows.",
-        record.rows,
-    )
+    log.info(rows_line(record))
     precision = precision_used(place.device, config.precision)
     log.info("Device: %s (%s). Precision: %s.", place.device, describe(place.device), precision)
     predictor, judged, _ = cross_fit(learner, examples, place)
     result = dict(predictor.notes)
     history, seconds = result.pop("history", []), result.pop("seconds", None)
-    result["training_seconds"] = round(seconds or time.perf_counter() - started, 1)
+    if seconds is None or examples.folds:  # it counts one network's steps, in all processes so far
+        seconds = time.perf_counter() - started
+    result["training_seconds"] = round(seconds, 1)
     model = Model(
         replace(record, predictor=predictor.describe(), result=result), predictor, place.device
     )
@@ -121,6 +131,7 @@ def fit(
     unlabeled: str | Path | None = None,
     watch: Watch | None = None,
     learner: Learner | None = None,
+    stages: Path | None = None,
     **settings: Any,
 ) -> Model:
     """Train on a table's labelled and unlabelled rows, and calibrate the intervals.
@@ -129,7 +140,8 @@ def fit(
     maps a batch to [batch, width]. With `out`, the run is saved there, and resumed if it was
     interrupted. `unlabeled` is a folder of further files. `watch(step, predict)` is called at each
     validation; `predict` takes row positions and gives the outputs of the current weights.
-    `learner` is your own, in place of the one that the settings describe.
+    `learner` is your own, in place of the one that the settings describe. Runs that differ only in
+    `unlabeled_weight` train their teachers once, if they name the same folder as `stages`.
     """
     columns, custom, requested = _sorted_out(settings)
     machine = {name: requested.pop(name) for name in MACHINE_SETTINGS if name in requested}
@@ -159,7 +171,8 @@ def fit(
             prepared = preparation.new(requested | machine)
         record = _record(samples, prepared, requested)
         workshop = Workshop(record.inputs, custom)
-        learner = learner or plan(record.config, requested | machine, record.facts, workshop)
+        facts = Facts(**record.facts) if record.facts else Facts(samples.kind, 0)  # format 1
+        learner = learner or plan(record.config, requested | machine, facts, workshop)
         parallel.gather(None)  # every process has looked at the folder before the first writes
         if out and parallel.rank() == 0:
             stack.enter_context(claimed(out))
@@ -167,4 +180,5 @@ def fit(
                 raise UserError(f"Another process has just used {out}. Run the command again.")
             stack.enter_context(stopping_on_signals())
         scorer = Scorer(device, record.config.precision, record.config.clips)
-        return _train(samples, prepared, record, learner, Place(workshop, scorer, out, watch=watch))
+        place = Place(workshop, scorer, out, watch=watch, shared=_shared_folder(stages, record))
+        return _train(samples, prepared, record, learner, place)

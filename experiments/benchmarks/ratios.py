@@ -1,6 +1,7 @@
 """The step and the prediction against their literal forms, each in a process of its own."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -31,10 +32,14 @@ WORK = {
 }
 
 
-def run_python(*arguments: object, status: int = 0) -> tuple[str, float]:
+def run_python(
+    *arguments: object, status: int = 0, variables: dict[str, str] | None = None
+) -> tuple[str, float]:
     """What it printed, and its peak memory in GiB."""
     command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | (variables or {})
+    )
     if result.returncode != status:
         raise RuntimeError(result.stderr)
     printed, _, kibibytes = result.stdout.rstrip().rpartition("\n")

@@ -60,6 +60,8 @@ class Examples:
     unlabeled: np.ndarray
     selection: np.ndarray  # may choose between models, and never trains
     folds: tuple[np.ndarray, ...] = ()  # parts of `labeled`
+    fold: int | None = None  # the one that has been taken out
+    columns: Source | None = None  # features beside the files
     # The unlabelled rows that a teacher is asked about.
     pool: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     taught: Tensor | None = None  # [folds + 1, 2, pool, targets]: its mean and log-variance
@@ -98,7 +100,9 @@ class Examples:
             rows[~np.isin(self.units[rows], held)] for rows in (self.labeled, self.unlabeled)
         )
         taught = None if self.taught is None else self.taught[number, None]
-        return replace(self, labeled=labeled, unlabeled=unlabeled, folds=(), taught=taught)
+        return replace(
+            self, labeled=labeled, unlabeled=unlabeled, folds=(), fold=number, taught=taught
+        )
 
     def errors(self, rows: np.ndarray, mean: Tensor) -> dict[str, float]:
         """In the target's units; several targets count in units of their scales."""

@@ -9,14 +9,14 @@ import pandas as pd
 import torch
 
 from ucvme.config import Columns, Config
-from ucvme.datasets.features import FeatureSource
+from ucvme.datasets.features import FeatureSource, raw_names
 from ucvme.datasets.images import ImageSource
 from ucvme.datasets.outliers import WILD_SHARE, missing_codes, wild, without
 from ucvme.datasets.path_columns import paths_in
 from ucvme.datasets.paths import files_in, kind_of
 from ucvme.datasets.readings import categories, read_as, read_feature
 from ucvme.datasets.roles import SPLIT_NAMES, assign_roles, log_meanings, split_column
-from ucvme.datasets.source import Kind, Source
+from ucvme.datasets.source import InputSpec, Kind, Source
 from ucvme.datasets.tables import Table
 from ucvme.datasets.video import VideoSource
 from ucvme.errors import UserError, listing
@@ -203,6 +203,13 @@ def read_samples(
     return samples
 
 
+def check_bounds(samples: Samples, bounds: list[float] | None) -> None:
+    low, high = bounds or (-np.inf, np.inf)
+    for name, labels in zip(samples.columns.target, samples.targets.T, strict=True):
+        outside = (labels < low) | (labels > high)
+        samples.table.refuse(name, outside, "That label is outside --bounds. Correct either.")
+
+
 def open_source(
     kind: Kind, table: Table, paths: list[Path], features: list[str], config: Config
 ) -> Source:
@@ -212,3 +219,12 @@ def open_source(
     if kind == "video":
         return VideoSource(paths, config.size, config.frames, config.frame_step)
     return FeatureSource(table, features)
+
+
+def columns_beside(table: Table, spec: InputSpec) -> FeatureSource | None:
+    """The features that a run on files also takes."""
+    if spec.kind == "table" or not spec.features:
+        return None
+    columns = FeatureSource(table, raw_names(spec.features))
+    columns.use(spec)
+    return columns

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ucvme.devices import to_device
 from ucvme.errors import MissingExtra, UserError, listing
 from ucvme.progress import progress_bar
 from ucvme.setting import Clips
@@ -67,6 +68,16 @@ class Source:
 
     def close(self) -> None:
         """Release any scratch file."""
+
+
+class Matrix(Source):
+    """Inputs that are all in memory, on any device."""
+
+    def __init__(self, spec: InputSpec, inputs: Tensor) -> None:
+        self.spec, self.inputs = spec, inputs
+
+    def read(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Tensor:
+        return self.inputs[to_device(torch.tensor(rows), self.inputs.device)]
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

@@ -28,28 +28,32 @@ class Standalone(nn.Module):
         self.predictor, self.record, self.half_widths = predictor, record, half_widths
         self.standardize = Standardize(record.inputs)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, x: Tensor, columns: Tensor | None = None) -> tuple[Tensor, ...]:
         record, predictor = self.record, self.predictor
         if record.inputs.kind == "table":
             x = encode_features(x, record.inputs.features)
-        opinion = record.scaling.restore(predictor(self.standardize(x)))
-        columns = calibrated(opinion, predictor.has_variance, record.calibration, self.half_widths)
-        return tuple(columns[name].float() for name in OUTPUTS)
+        beside = [] if columns is None else [encode_features(columns, record.inputs.features)]
+        opinion = record.scaling.restore(predictor(self.standardize(x), *beside))
+        outputs = calibrated(opinion, predictor.has_variance, record.calibration, self.half_widths)
+        return tuple(outputs[name].float() for name in OUTPUTS)
 
 
 def export_onnx(whole: Standalone, path: Path) -> None:
     import_extra("onnxscript", "onnx")
     spec = whole.record.inputs
     names = raw_names(spec.features)
-    example = torch.zeros(2, *([len(names)] if names else spec.shape))
+    shapes = {"input": (len(names),) if spec.kind == "table" else spec.shape}
+    if names and spec.kind != "table":
+        shapes["columns"] = (len(names),)
+    batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
             whole.eval(),
-            (example,),
-            input_names=["input"],
+            tuple(torch.zeros(2, *shape) for shape in shapes.values()),
+            input_names=list(shapes),
             output_names=OUTPUTS,
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamic_shapes=tuple({0: batch} for _ in shapes),
         )
     assert program is not None
     for node in program.model.graph.all_nodes():

@@ -10,7 +10,7 @@ from torch import Tensor
 from ucvme.datasets.examples import Examples
 from ucvme.datasets.samples import Samples
 from ucvme.datasets.splits import Split
-from ucvme.inference.calibration import Calibration, own_deviation
+from ucvme.inference.calibration import Calibration, limits, own_deviation, tied_ends
 from ucvme.inference.model import DEFAULT_COVERAGE, Model
 
 ENOUGH_VALIDATION = 100  # units, which then calibrate without the folds' help
@@ -22,8 +22,9 @@ def calibrate(
     """The finished model, and its held-out predictions beside their labels."""
     record, validation = model.record, split.validation
     rows = np.concatenate([*split.folds, validation])
+    scorer = replace(model.scorer, columns=examples.columns)
     opinion = torch.cat(
-        [out_of_fold, model.scorer.shared(model.predictor, examples.source, validation)], dim=1
+        [out_of_fold, scorer.shared(model.predictor, examples.source, validation)], dim=1
     )
     outputs, truth, units = (
         record.scaling.outputs(opinion),
@@ -36,10 +37,12 @@ def calibrate(
     deviations = own_deviation(
         record.scaling.restore(opinion), model.predictor.has_variance
     ).numpy()
-    residuals = np.where(calibrates[:, None], truth - outputs.mean, np.nan)
-    calibration = [
-        Calibration.learn(*pair, units) for pair in zip(residuals.T, deviations.T, strict=True)
-    ]
+    calibration = []
+    for target, known in enumerate(samples.targets[np.union1d(split.labeled, validation)].T):
+        bounds = record.config.bounds or tied_ends(known)
+        residuals = truth[:, target] - outputs.mean[:, target].clip(*limits(bounds))
+        held = (each[calibrates] for each in (residuals, deviations[:, target], units))
+        calibration.append(replace(Calibration.learn(*held), bounds=list(bounds)))
     model = replace(model, record=replace(record, calibration=calibration))
 
     widths = [target.half_width(DEFAULT_COVERAGE) for target in calibration]

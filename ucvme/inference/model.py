@@ -19,7 +19,7 @@ from ucvme.config import checked_settings
 from ucvme.datasets.examples import Outputs
 from ucvme.datasets.path_columns import path_column, paths_in
 from ucvme.datasets.paths import files_in
-from ucvme.datasets.samples import open_source, read_targets, rows_to_score
+from ucvme.datasets.samples import columns_beside, open_source, read_targets, rows_to_score
 from ucvme.datasets.tables import Table, read_table
 from ucvme.devices import choose_device, place
 from ucvme.errors import UserError, first_line, require, require_paths
@@ -69,7 +69,8 @@ class Model:
             paths = paths_in(table, column, root)
         with closing(open_source(spec.kind, table, paths, [], self.record.config)) as source:
             source.use(spec)
-            opinion = self.scorer(self.predictor, source, np.arange(len(table)))
+            scorer = replace(self.scorer, columns=columns_beside(table, spec))
+            opinion = scorer(self.predictor, source, np.arange(len(table)))
         return self.record.scaling.outputs(opinion)
 
     def half_widths(self, coverage: float | None) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ucvme.datasets.features import FeatureSource
 from ucvme.datasets.samples import Samples
 from ucvme.datasets.source import Source
 from ucvme.errors import UserError, listing
@@ -21,7 +22,9 @@ def data_digest(samples: Samples, source: Source) -> str:
     roles = [f.name for n, f in enumerate(fields(columns)) if n < 6 or f.name in columns.roles]
     spelled = ", ".join(f"{role}={getattr(columns, role)!r}" for role in roles)
     digest = hashlib.sha256(f"Columns({spelled})".encode())
-    for array in (*arrays, samples.variance, samples.propensity):
+    has_columns = samples.paths and samples.features
+    beside = FeatureSource(samples.table, samples.features).digests if has_columns else None
+    for array in (*arrays, samples.variance, samples.propensity, beside):
         digest.update(b"" if array is None else np.ascontiguousarray(array[used]).tobytes())
     return digest.hexdigest()
 

@@ -39,6 +39,7 @@ class Place:
     path: tuple[str, ...] = ()  # the stages that it is within
     on_history: Callable[[str, History], None] | None = None
     watch: Watch | None = None
+    shared: Path | None = None  # keeps the stages that a run and its control have in common
 
     @property
     def device(self) -> torch.device:
@@ -50,6 +51,9 @@ class Place:
 
     def within(self, name: str) -> Self:
         return replace(self, path=(*self.path, name))
+
+    def sharing(self) -> Self:
+        return replace(self, folder=self.shared or self.folder)
 
     def file(self, kind: str) -> Path | None:
         name = ".".join([kind, *self.path, "safetensors"]).replace(" ", "-")

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ucvme.config import Config
 from ucvme.datasets.examples import Examples
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.finetune import Finetune
-from ucvme.learners.folds import cross_fit
+from ucvme.learners.folds import Folds, cross_fit
 from ucvme.predictors.base import Predictor
 
-LEAST_LEAD = 0.02  # students fall short of their pseudo-labels by about this much
+LEAST_LEAD = 0.02  # of the held-out error: what a dear step or a dear member has to gain
+LEAST_POOL = 1500
+BACKING = 0.4  # the share that a frozen encoder needs for its network to be trained too
 log = logging.getLogger(__name__)
 
 
@@ -30,23 +33,52 @@ def _taught(examples: Examples, opinions: Tensor) -> Examples:
 
 
 @dataclass(frozen=True)
+class Pupil:
+    """A kind of network: a teacher in its first round, and perhaps the student in a second."""
+
+    first: Config  # one network a fold, on its labels
+    trial: Config  # each of those goes on under its fold's teachers, to show what a student gains
+    pair: Config  # two of them go on under all the teachers, with every label
+    backer: str | None = None  # a dear network trains only if this teacher earns a large share
+
+
+@dataclass(frozen=True)
 class Distill(CrossFitter):
     """The student joins its teachers, with the share that its held-out predictions earn.
 
     A fold's student is taught by that fold's teachers, so no held-out label reaches it.
     """
 
-    teachers: Ensemble
-    student: Learner
-    most_rows: int
+    frozen: Ensemble
+    pupils: dict[str, Pupil]
+
+    def _teachers(self, examples: Examples, place: Place) -> dict[str, Fit]:
+        fits = self.frozen.fit_members(examples, place)
+        for name, pupil in self.pupils.items():
+            if pupil.backer is None or self.frozen.shares(fits, examples)[pupil.backer] >= BACKING:
+                folds = Folds(Finetune(pupil.first), final=None)
+                fits[name] = place.stage(name, partial(folds.cross_fit, examples))
+        return fits
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
-        examples = _with_pool(examples, self.most_rows)
-        fits = self.teachers.fit_members(examples, place)
-        teacher = self.teachers.blend(fits, examples, place)
+        blend, shown = self.frozen.blend, [pupil.pair for pupil in self.pupils.values()]
+        most = min(config.steps * config.unlabeled_batch for config in shown)
+        teaches = bool(shown[0].unlabeled_weight or place.shared)
+        examples = _with_pool(examples, max(most, LEAST_POOL) * teaches)
+        fits = self._teachers(examples, place.sharing())
+        teacher = blend(fits, examples, place)
+        errors = {member["name"]: member["mae"] for member in teacher.predictor.notes["members"]}
+        name = min(fits.keys() & self.pupils.keys(), key=lambda name: (errors[name], name))
+        pupil, start = self.pupils[name], fits[name].predictor
+        student = Folds(Finetune(pupil.trial, start), Finetune(pupil.pair, start))
         examples = _taught(examples, teacher.pool)
-        fits["student"] = place.stage("student", partial(cross_fit, self.student, examples))
-        whole = self.teachers.blend(fits, examples, place)
+        fits[f"{name} student"] = place.stage("student", partial(student.cross_fit, examples))
+
+        whole = blend(fits, examples, place)
+        dear = [n for name, p in self.pupils.items() if p.backer for n in (name, p.backer)]
+        lean = blend(fits, examples, place, without=dear)
+        if lean.predictor.notes["mae"] <= (1 + LEAST_LEAD) * whole.predictor.notes["mae"]:
+            whole = lean
         whole.predictor.notes["teachers_mae"] = teacher.predictor.notes["mae"]
         return whole
 

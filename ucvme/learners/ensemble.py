@@ -1,7 +1,9 @@
 """Several learners, weighed on their held-out predictions."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -25,11 +27,24 @@ class Ensemble(CrossFitter):
             for name, learner in self.members.items()
         }
 
-    def blend(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
+    def _evidence(self, fits: dict[str, Fit], examples: Examples) -> tuple[Any, ...]:
         rows, opinions = examples.judged, torch.stack([fit.held_out for fit in fits.values()])
-        about = (examples.targets[rows], examples.weights[rows], examples.units[rows], self.median)
-        mix, held_out = fit_mix(opinions, *about), cross_mixed(opinions, *about)
-        shares = dict(zip(fits, mix["shares"].mean(1).tolist(), strict=True))
+        labels = (examples.targets[rows], examples.weights[rows], examples.units[rows])
+        return opinions, *labels, self.median
+
+    def shares(self, fits: dict[str, Fit], examples: Examples) -> dict[str, float]:
+        shares = fit_mix(*self._evidence(fits, examples))["shares"]
+        return dict(zip(fits, shares.mean(1).tolist(), strict=True))
+
+    def blend(
+        self, fits: dict[str, Fit], examples: Examples, place: Place, without: Collection[str] = ()
+    ) -> Fit:
+        rows, offered = examples.judged, {n: fit for n, fit in fits.items() if n not in without}
+        evidence = self._evidence(offered, examples)
+        mix, held_out = fit_mix(*evidence), cross_mixed(*evidence)
+        shares = dict.fromkeys(fits, 0.0) | dict(
+            zip(offered, mix["shares"].mean(1).tolist(), strict=True)
+        )
         kept = {name: fit for name, fit in fits.items() if shares[name]}
         mix["shares"] = mix["shares"][mix["shares"].any(1)]
         blend = Blend({name: fit.predictor for name, fit in kept.items()}, **mix)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ucvme.datasets.batches import Batches
 from ucvme.datasets.examples import Examples
 from ucvme.learners.base import History, Place
 from ucvme.methods.base import Task
-from ucvme.models.networks import shrink_heads
+from ucvme.models.networks import Regressor, shrink_heads
 from ucvme.predictors.base import Predictor
 from ucvme.predictors.network import Network
 from ucvme.predictors.scoring import Scorer
@@ -19,16 +20,21 @@ from ucvme.training.checkpoint import Checkpoints
 from ucvme.training.loop import Trainer
 
 
+def _regressors(predictor: Predictor) -> list[Regressor]:
+    return [module for module in predictor.modules() if isinstance(module, Regressor)]
+
+
 @dataclass(frozen=True)
 class Finetune:
-    """With `start`, training goes on from that network's weights, and its steps count on."""
+    """With `start`, training goes on from that network's weights, and its steps count on. Of the
+    mean of several folds' networks, a fold takes its own, and a pair takes two."""
 
     config: Config
     start: Predictor | None = None
 
     @property
     def _earlier(self) -> History:
-        return self.start.notes["history"] if self.start else []
+        return self.start.notes.get("history", []) if self.start else []
 
     @property
     def _first_step(self) -> int:
@@ -49,7 +55,10 @@ class Finetune:
         if config.small_heads:
             shrink_heads(network)
         if self.start:
-            network.load_state_dict(self.start.state_dict())
+            start, fold = self.start, str(examples.fold)
+            start = start.members[fold] if fold in start.members else start  # noqa: SIM401
+            for own, trained in zip(_regressors(network), cycle(_regressors(start))):
+                own.load_state_dict(trained.state_dict(), strict=False)  # a new head stays as it is
         return devices.place(network, place.device)
 
     def _validate(
@@ -85,7 +94,7 @@ class Finetune:
             "history": self._whole(progress.history),
             "best_step": self._first_step + progress.best_step,
             "best_score": progress.best_score,
-            "seconds": progress.seconds + (self.start.notes["seconds"] if self.start else 0),
+            "seconds": progress.seconds + (self.start.notes.get("seconds", 0) if self.start else 0),
             "unlabeled_used": used if config.unlabeled_weight else 0,
         }
         return network.eval()

@@ -5,7 +5,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from ucvme.predictors.blend import Blend, pooled
+from ucvme.predictors.blend import Blend, signs_of
 
 RESAMPLES, LEAST_SHARE = 20, 0.1  # a member with less is not worth its time at prediction
 KNOTS, MEDIAN_REACH, SPREAD_REACH = 32, 0.06, 0.15  # reaches are in shares of the rows
@@ -17,6 +17,9 @@ def _shares(errors: np.ndarray, weights: np.ndarray, units: np.ndarray) -> np.nd
     of the groups leans to equal shares where the rows cannot tell members apart."""
     rng, unit = np.random.default_rng(0), np.unique(units, return_inverse=True)[1]
     errors, shares = errors / max(errors.std(), 1e-12), np.zeros(errors.shape[1])
+    size = np.abs(errors.mean(1))
+    weights = weights / np.maximum(size, size.mean() + 1e-12)  # as Huber's loss: no row decides
+    weights = weights / weights.mean()
     for _ in range(RESAMPLES):
         root = np.sqrt(weights * rng.exponential(size=len(unit))[unit] / len(unit))
         system = np.vstack([errors * root[:, None], np.ones(len(shares))])
@@ -52,7 +55,7 @@ def _one_target(
     opinions: Tensor, labels: np.ndarray, weights: np.ndarray, units: np.ndarray, median: bool
 ) -> dict[str, np.ndarray]:
     shares = _shares(opinions[:, 0, :, 0].numpy().T - labels[:, None], weights, units)
-    mean, *variances = pooled(opinions, torch.tensor(shares)[:, None])[..., 0].numpy()
+    mean, *variances = signs_of(opinions, torch.tensor(shares)[:, None])[..., 0].numpy()
     knots = np.quantile(mean, np.linspace(0, 1, KNOTS))
     medians, linked = _link(mean, labels, weights, knots)
     errors, linked_errors = np.abs(labels - mean), np.abs(labels - linked)

@@ -10,7 +10,7 @@ from ucvme.setting import setting
 class MethodOptions:
     """The method."""
 
-    method: str = setting("ucvme, supervised, or another from docs/methods.md.", "ucvme")
+    method: str = setting("Train this alone: ucvme, supervised, … (docs/methods.md).", "ucvme")
     draws: int = setting("Dropout draws per network, the paper's T.", 5, 1, 1000)
     pseudo_labels: Literal["sampled", "fast", "bulk"] = setting(
         "The mean of the draws; one pass with dropout off; or, for images, made once, by a teacher."

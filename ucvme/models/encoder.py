@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from ucvme.models.dropout import Dropout, no_dropout
@@ -73,6 +74,7 @@ class Trunk(nn.Sequential):
     """The frozen leading stages, run once for all of a method's networks."""
 
     scaling: Tensor | None
+    side: int | None = None  # where the encoder is to see smaller pictures than were read
 
     def __init__(self, stages: Sequence[nn.Module], scaling: Tensor | None = None) -> None:
         """`scaling` is each band's gain and offset, from standardised pixels to the encoder's."""
@@ -81,6 +83,8 @@ class Trunk(nn.Sequential):
         self.requires_grad_(False).eval()
 
     def rescale(self, x: Tensor) -> Tensor:
+        if self.side:
+            x = F.interpolate(x, self.side, mode="bicubic")
         if self.scaling is None:
             return x
         gain, offset = self.scaling.reshape(2, -1, *[1] * (x.ndim - 2))

@@ -22,6 +22,11 @@ def pooled(opinions: Tensor, shares: Tensor) -> Tensor:
     return torch.stack([mean, aleatoric, epistemic + disagreement])
 
 
+def signs_of(opinions: Tensor, shares: Tensor) -> Tensor:
+    """As `pooled`, less each member's own epistemic variance, which a fold's model lacks."""
+    return pooled(torch.cat([opinions[:, :2], 0 * opinions[:, 2:]], dim=1), shares)
+
+
 class Composite(Predictor):
     has_variance = True
 
@@ -46,8 +51,9 @@ class Blend(Composite):
     gains: Tensor  # [2, targets], what the members' two deviations add to it
 
     def mix(self, opinions: Tensor) -> Tensor:
-        mean, aleatoric, epistemic = pooled(opinions, self.shares)
-        own = self.gains[0] * aleatoric.sqrt() + self.gains[1] * epistemic.sqrt()
+        mean, aleatoric, disagreement = signs_of(opinions, self.shares)
+        own = self.gains[0] * aleatoric.sqrt() + self.gains[1] * disagreement.sqrt()
+        epistemic = pooled(opinions, self.shares)[2]
         variance = (piecewise(mean, self.knots, self.spreads) + own).square() + LEAST_VARIANCE
         doubt = epistemic / (epistemic + variance)
         mean = mean + self.pull * (piecewise(mean, self.knots, self.medians) - mean)

@@ -20,11 +20,10 @@ class Scorer:
     device: torch.device
     precision: Precision
     clips: Clips | np.random.Generator
+    columns: Source | None = None  # the function's second argument
 
     @torch.no_grad()
-    def __call__(
-        self, function: Callable[[Tensor], Tensor], source: Source, rows: np.ndarray
-    ) -> Tensor:
+    def __call__(self, function: Callable[..., Tensor], source: Source, rows: np.ndarray) -> Tensor:
         """[..., rows, width] on the CPU, where a video's clips are averaged."""
         standardize = Standardize(source.spec).to(self.device)
         sums, counts = None, torch.zeros(len(rows), 1)
@@ -34,7 +33,10 @@ class Scorer:
         bar = progress_bar("Scoring", len(rows))
         with bar, reusing_memory(), autocast(self.device, self.precision):
             for positions, raw in batches:
-                values = function(standardize(to_device(raw, self.device))).float().cpu()
+                inputs = [standardize(to_device(raw, self.device))]
+                if self.columns:
+                    inputs.append(to_device(self.columns.read(rows[positions]), self.device))
+                values = function(*inputs).float().cpu()
                 if sums is None:
                     sums = values.new_zeros(*values.shape[:-2], len(rows), values.shape[-1])
                 sums.index_add_(-2, torch.from_numpy(positions), values)
@@ -44,9 +46,7 @@ class Scorer:
             return self(function, source, np.arange(1))[..., :0, :]
         return sums.div_(counts)
 
-    def shared(
-        self, function: Callable[[Tensor], Tensor], source: Source, rows: np.ndarray
-    ) -> Tensor:
+    def shared(self, function: Callable[..., Tensor], source: Source, rows: np.ndarray) -> Tensor:
         """Under `torchrun`, each process scores its share of the rows, and all get the whole."""
         share = np.array_split(rows, parallel.world_size())[parallel.rank()]
         return torch.cat(parallel.gather(self(function, source, share)), dim=-2)

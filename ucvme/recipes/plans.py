@@ -1,21 +1,37 @@
 """From settings to the learner that carries them out."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ucvme.config import Config
 from ucvme.learners.base import Learner
-from ucvme.learners.distill import TwoRounds
+from ucvme.learners.columns import BesideColumns
+from ucvme.learners.distill import Distill, Pupil, TwoRounds
+from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.finetune import Finetune
 from ucvme.learners.frozen import Frozen
+from ucvme.learners.logged import Logged
+from ucvme.learners.trees import Trees
 from ucvme.predictors.base import Workshop
+from ucvme.recipes import members
+from ucvme.recipes.members import LARGE, SMALL
+from ucvme.recipes.presets import ENSEMBLE, Settings
+from ucvme.recipes.resolve import Facts, resolve
+
+SKEWED = 0.75
 
 
-def plan(
-    config: Config, requested: dict[str, Any], facts: dict[str, Any], workshop: Workshop
-) -> Learner:
-    workshop.backbone(config)  # a bad encoder is refused before anything is written
-    return _one_method(config)
+def plan(config: Config, requested: Mapping[str, Any], facts: Facts, workshop: Workshop) -> Learner:
+    if config.method != ENSEMBLE:
+        workshop.backbone(config)  # a bad encoder is refused before anything is written
+        learner = _one_method(config)
+    else:
+        own = {name: value for name, value in requested.items() if name != "method"}
+        learner = Assembly(config, own, facts).learner(workshop)
+    if facts.kind != "table" and workshop.spec.features:
+        return BesideColumns(learner, Ensemble(_table_models(config, facts)))
+    return learner
 
 
 def _one_method(config: Config) -> Learner:
@@ -30,3 +46,63 @@ def _one_method(config: Config) -> Learner:
     partner = Frozen((config,), config.seed, mirrored=bool(config.augment.get("flip")))
     second = part(max(config.steps - first, 1), (config.seed + 1) % 2**32)
     return TwoRounds(part(first, config.seed), partner, second)
+
+
+def _table_models(config: Config, facts: Facts) -> dict[str, Learner]:
+    models: dict[str, Learner] = {"kernel": Frozen((), config.seed)}
+    if config.effort != "quick":
+        models["extra trees"] = Trees(boosted=False, seed=config.seed)
+        models["boosting"] = Trees(boosted=True, seed=config.seed)
+    if facts.skew < SKEWED:
+        return models
+    return models | {f"log {name}": Logged(model) for name, model in models.items()}
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """The learner of a run that names no method."""
+
+    config: Config
+    requested: Settings
+    facts: Facts
+
+    def _member(self, preset: Settings) -> Config:
+        return resolve(self.requested, self.facts, preset).config
+
+    def _for_table(self) -> Learner:
+        config, models = self.config, _table_models(self.config, self.facts)
+        is_asked_for = self.requested.get("steps") or self.requested.get("unlabeled_weight")
+        is_large = self.facts.labels > members.NETWORK_LABELS
+        if config.effort != "quick" and (is_asked_for or is_large):
+            models["networks"] = Finetune(self._member({"method": "ucvme"}))
+        return Ensemble(models)
+
+    def _pupil(self, name: str) -> Pupil:
+        first = members.first_round(name, self.facts.kind, self.facts.labels)
+        if self.facts.kind == "video":
+            first |= {name: getattr(self.config, name) for name in ("size", "frames", "frame_step")}
+        second = members.second_round(name, first)
+        trial, pair = (self._member(each) for each in (second, second | members.PAIR))
+        seed = (self.config.seed + 1) % 2**32
+        backer = f"frozen {name}" if name == LARGE else None
+        return Pupil(
+            self._member(first), replace(trial, seed=seed), replace(pair, seed=seed), backer
+        )
+
+    def learner(self, workshop: Workshop) -> Learner:
+        config, facts = self.config, self.facts
+        if facts.kind == "table":
+            return self._for_table()
+        if "encoder" in self.requested:
+            workshop.backbone(config)
+            return Ensemble({"frozen encoder": Frozen((config,), config.seed)})
+        names = [SMALL, LARGE] if facts.kind == "image" else [SMALL]
+        frozen: dict[str, Learner] = {
+            f"frozen {name}": Frozen((self._member(members.ENCODERS[name]),), config.seed)
+            for name in names
+        }
+        if config.effort == "quick":
+            return Ensemble(frozen)
+        if members.sees_motion(facts.kind, facts.video_length) and facts.on_gpu:
+            names.append(members.MOTION)
+        return Distill(Ensemble(frozen), {name: self._pupil(name) for name in names})

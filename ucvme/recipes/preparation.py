@@ -4,13 +4,15 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import nn
 
 from ucvme.config import Config
 from ucvme.datasets.examples import Examples
+from ucvme.datasets.features import FeatureSource
 from ucvme.datasets.resident import kept_on
-from ucvme.datasets.samples import Samples, open_source
+from ucvme.datasets.samples import Samples, check_bounds, columns_beside, open_source
 from ucvme.datasets.source import InputSpec, Source
 from ucvme.datasets.splits import Split, check_given_split, find_units, plan_split
 from ucvme.predictors.base import Workshop
@@ -48,12 +50,17 @@ class Preparation:
     ) -> tuple[Examples, Split]:
         samples, digests = self.samples, source.digests
         units = find_units(samples, digests)
+        check_bounds(samples, config.bounds)
         split = plan_split(samples, units, config, config.seed)
         if spec is None:
             # Unlabelled rows on another scale must not squeeze the labelled ones' features.
             spec = source.learn_spec(split.labeled if samples.kind == "table" else split.training)
+            if samples.kind != "table" and samples.features:
+                columns = FeatureSource(samples.table, samples.features)
+                spec = replace(spec, features=columns.learn_spec(split.labeled).features)
         source.use(replace(spec, fps=None) if config.echonet_clips else spec)
-        return Examples.of(samples, kept_on(self.device, source), units, split, config), split
+        examples = Examples.of(samples, kept_on(self.device, source), units, split, config)
+        return replace(examples, columns=columns_beside(samples.table, spec)), split
 
     def new(self, requested: dict[str, Any]) -> Prepared:
         samples, trains = self.samples, self.samples.split == "train"
@@ -62,6 +69,8 @@ class Preparation:
             labels=int((samples.labeled & trains).sum()),
             on_gpu=self.device.type == "cuda",
             has_validation=bool((samples.labeled & (samples.split == "val")).any()),
+            has_columns=samples.kind != "table" and bool(samples.features),
+            skew=float(pd.DataFrame(samples.targets[trains]).skew().fillna(0).min()),
         )
         source = self.open(resolve(requested, facts).config)
         if samples.kind == "video":  # their length decides the clip, and opening again is cached

@@ -10,7 +10,8 @@ from ucvme.errors import UserError
 from ucvme.methods import method_class
 from ucvme.methods.options import MethodOptions
 from ucvme.methods.ucvme import UCVME
-from ucvme.recipes import presets
+from ucvme.models.options import EncoderOptions
+from ucvme.recipes import members, presets
 from ucvme.recipes.presets import Settings
 
 DEFAULTS = {entry.name: entry.default for entry in fields(Config) if entry.default is not MISSING}
@@ -27,6 +28,8 @@ class Facts:
     labels: int
     on_gpu: bool = False
     has_validation: bool = False
+    has_columns: bool = False  # features beside files
+    skew: float = 0.0  # the labels', of the target that has the least
     bands: int = 3
     eight_bit: bool = True
     video_length: int | None = None
@@ -73,6 +76,8 @@ def _from_data(settings: Settings, facts: Facts) -> Settings:
     found: Settings = {}
     if facts.has_validation and settings["method"] != presets.ENSEMBLE:
         found["folds"] = 0
+    if facts.has_columns and settings["method"] != presets.ENSEMBLE:
+        found["folds"] = 3
     if facts.bands != 3:  # ImageNet's stem confounds more bands
         found["frozen_stages"] = 0
     if facts.bands != 3 or not facts.eight_bit:
@@ -101,15 +106,41 @@ def _derived(
     return derived | presets.for_scoring(settings | derived | dict(requested))
 
 
+def is_assembled(requested: Mapping[str, Any]) -> bool:
+    """Whether the run is of several models: no flag may then describe one network alone."""
+    own = sorted(requested.keys() - members.SHARED - {"method"})
+    if requested.get("effort") == "quick":
+        training = requested.keys() & {"steps", "augment", "strong_augment"}
+        own = sorted({*own, *training} - {entry.name for entry in fields(EncoderOptions)})
+        own += ["method"] * (requested.get("method", presets.ENSEMBLE) != presets.ENSEMBLE)
+        _refuse(dict.fromkeys(own, "--effort quick trains no network"))
+        return True
+    if requested.get("method") == presets.ENSEMBLE:
+        _refuse(dict.fromkeys(own, "it is for one network, not an ensemble"))
+        return True
+    return not own and "method" not in requested and requested.get("folds") != 0
+
+
+def _refuse(reasons: Mapping[str, str]) -> None:
+    for name, reason in reasons.items():
+        raise UserError(f"--{name.replace('_', '-')} cannot apply: {reason}. Leave it out.")
+
+
 def resolve(requested: Mapping[str, Any], facts: Facts, member: Settings | None = None) -> Recipe:
-    """`member` is the preset of an ensemble, or of one of its networks."""
+    """`member` is the preset of one model of an ensemble."""
+    if member is None:
+        if is_assembled(requested):
+            member = members.for_ensemble(
+                facts.kind, requested.get("effort"), facts.video_length, facts.on_gpu
+            )
+        if requested.get("folds") == 0 and (member or facts.has_columns):
+            _refuse({"folds 0": "the models are weighed on folds"})
+        _refuse(inapplicable({**requested, "method": "ucvme"} if member else requested, facts.kind))
     named = {"method": Config.method, **(member or {}), **requested}
     preset = presets.for_network(named, facts.kind, facts.labels, facts.on_gpu)
     fixed: Settings = {}
     if member is None:
         method = method_class(named["method"])
-        for name, reason in inapplicable(requested, facts.kind).items():
-            raise UserError(f"--{name.replace('_', '-')} cannot apply: {reason}. Leave it out.")
         if _makes_bulk_labels(named, facts.kind, preset):
             preset |= presets.for_bulk(preset)
         preset, fixed = preset | method.defaults, method.preset

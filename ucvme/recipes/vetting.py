@@ -55,7 +55,9 @@ def harmless_augmentations(
     encode: Callable[[Tensor], Tensor],
 ) -> set[str]:
     """`rows` are labelled training rows, no two of one group. Every target must agree."""
-    trials = {"clean": {}} | {name: {name: TRIAL_STRENGTHS[name]} for name in candidates}
+    trials: dict[str, dict[str, float]] = {"clean": {}} | {
+        name: {name: TRIAL_STRENGTHS[name]} for name in candidates
+    }
     described: dict[str, list[list[Tensor]]] = {name: [] for name in trials}
     answers = []
     for batch in batches.plain(rows, PROBE_ROWS):

@@ -80,7 +80,7 @@ def _training_section(history: pd.DataFrame, result: dict[str, Any]) -> str:
         plots.learning_curves(right, history, scores, "Validation error")
     else:
         right.set_axis_off()
-    kept = f"<p>The weights are those of step {result['best_step']}.</p>" * ("best_step" in result)
+    kept = f"<p>The weights are those of step {step}.</p>" if (step := result.get("best_step")) else ""
     return "<h2>Training</h2>" + _image(figure, "Learning curves") + kept
 
 

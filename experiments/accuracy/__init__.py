@@ -1,0 +1,1 @@
+"""The default against its control and simple baselines, on real sets."""
