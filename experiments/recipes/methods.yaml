@@ -1,5 +1,5 @@
 # What each method changes in a recipe. Only UCVME and its ablations use dropout.
-age-paper:
+age-paper: &paper
   supervised: {dropout: 0}
   rndb:  # Berg et al.'s own recipe
     {dropout: 0, epoch_passes: 1, lr: 5.0e-4, head_lr: 5.0e-4, size: 224,
@@ -22,7 +22,12 @@ lvef-paper:
   tnnr: {dropout: 0, unlabeled_weight: 0.001, linear_pair_head: true}
   ssdpkl: {dropout: 0, unlabeled_weight: 1}
   rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: *strong}
-age-cpu: &cpu
+age-cpu:
+  <<: *paper
+  rndb:
+    {dropout: 0, epoch_passes: 1, lr: 5.0e-4, head_lr: 5.0e-4,
+     augment: {flip: 0.5, shift: 0.09, zoom: 0.35}}
+age-short: &short
   supervised: {dropout: 0}
   rndb: {dropout: 0}
   mean_teacher: {dropout: 0, unlabeled_weight: 1}
@@ -34,5 +39,5 @@ age-cpu: &cpu
   ssdpkl: {dropout: 0, unlabeled_weight: 3}
   rankup: {dropout: 0, unlabeled_weight: 1, ramp: 0, strong_augment: *strong}
 lvef-cpu:
-  <<: *cpu
+  <<: *short
   temporal_ensembling: {dropout: 0, unlabeled_weight: 0.3}
