@@ -8,7 +8,7 @@ from experiments.cells import Cell
 from ucvme.devices import choose_device
 
 # Validation and test sizes, and what scoring one sample costs beside training on one pair.
-HELD_OUT = {"age": (2629, 3287), "lvef": (1288, 1277)}
+HELD_OUT = {"age": (2629, 3287), "lvef": (1288, 1277), "camus": (100, 200)}
 SCORING_SHARE = 0.2
 
 
@@ -17,7 +17,7 @@ def _seconds_per_sample(cell: Cell) -> float:
     # A whole step of a paper's recipe takes minutes on a CPU, where time is linear in the batch.
     if device.type == "cpu" and config.size > 64:
         config = replace(config, batch=2, unlabeled_batch=2)
-    workload = Workload(config, device, video=cell.task == "lvef")
+    workload = Workload(config, device, video=cell.task != "age")
     workload.step()
     started = time.perf_counter()
     workload.step()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.cells import HERE, Cell, attempt
+from experiments.datasets import camus
 from experiments.estimate import estimate_seconds
 from experiments.paper.records import CELL, SCALES, read_published
 from experiments.tasks import PHANTOM, PHANTOM_LABELS, PHANTOM_SPLITS, TASKS
@@ -14,12 +15,14 @@ from ucvme.cli import run_for_user
 from ucvme.errors import UserError, listing
 from ucvme.methods import all_methods
 
+CAMUS_METHODS = ("ucvme", "supervised", "baseline")
+
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("task", choices=TASKS)
-    add("--data", default="data", help="folder or archive; for lvef also 'phantom'")
+    add("task", choices=("age", "lvef"))
+    add("--data", default="data", help="folder or archive; for lvef also CAMUS or 'phantom'")
     add("--scale", default="paper", help="a recipe in experiments/recipes: paper, cpu, …")
     add("--methods", nargs="+", help="each may change the recipe, as in ucvme:dropout=0,draws=1")
     add("--labels", nargs="+", type=int)
@@ -34,7 +37,10 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add("--cluster", choices=("slurm", "local"), help="spread the runs with submitit")
     add("--jobs", type=int, help="runs at a time; default: 16 on Slurm, else one for each GPU")
     add("--submit", nargs="+", default=[], metavar="KEY=VALUE", help="as slurm_partition=gpu")
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if args.task == "lvef" and (Path(args.data) / camus.LIST).is_file():
+        args.task = "camus"
+    return args
 
 
 def _whole_grid(task: str) -> list[tuple[str, str, int]]:
@@ -51,6 +57,8 @@ def _entries(args: argparse.Namespace) -> list[tuple[str, str, int]]:
     if args.methods:
         methods = [name.partition(":") for name in args.methods]
         return [(m, variant, n) for n in args.labels or counts for m, _, variant in methods]
+    if args.task == "camus":
+        return [(m, "", n) for n in args.labels or counts for m in CAMUS_METHODS]
     if args.scale not in SCALES:  # these are one recipe, not a comparison of methods
         return [("ucvme", "", n) for n in args.labels or counts[:1]]
     grid = _whole_grid(args.task)

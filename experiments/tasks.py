@@ -13,6 +13,7 @@ from filelock import FileLock
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
+from experiments.datasets.camus import camus_table
 from experiments.datasets.echonet import echonet_table
 from experiments.datasets.phantom import write_phantoms
 from experiments.datasets.utkface import utkface_table
@@ -23,14 +24,13 @@ from ucvme.inference.scores import point_scores
 from ucvme.methods.ucvme import UCVME
 
 PHANTOM, PHANTOM_SPLITS = "phantom", (1280, 200, 200)
-BLOCKS = 100
 
 
 @dataclass(frozen=True)
 class Task:
     table: Callable[[Path, int], tuple[pd.DataFrame, Path]]
     target: str
-    labels: tuple[int, int, int]  # the paper's counts, the headline first
+    labels: tuple[int, ...]  # the counts of the grid, the headline first
     seeds: int
     test_scores: Callable[[Model, pd.DataFrame, Path], dict[str, Any]]
 
@@ -41,12 +41,12 @@ def _scored(model: Model, test: pd.DataFrame, root: Path) -> tuple[dict[str, Any
     return model.scores_for(outputs, truth, model.half_widths(None)), outputs.mean[:, 0]
 
 
-def _blocks(truth: pd.Series, predicted: np.ndarray) -> dict[str, list[float]]:
-    """The MAE of fixed, interleaved blocks of test rows: all that a paired bootstrap needs."""
-    errors = (truth - predicted).abs()
-    return {
-        "test_block_mae": errors.groupby(np.arange(len(errors)) % BLOCKS).mean().round(3).tolist()
-    }
+def _errors(test: pd.DataFrame, target: str, predicted: np.ndarray) -> dict[str, str]:
+    """For paired intervals: each test row's absolute error, or each patient's mean, as text."""
+    errors = (test[target] - predicted).abs()
+    if "patient" in test:
+        errors = errors.groupby(test["patient"]).mean()
+    return {"test_errors": " ".join(f"{error:.2f}" for error in errors)}
 
 
 @contextmanager
@@ -76,7 +76,7 @@ def _age_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]
         alone = torch.cat([torch.cat(own)[:, 0] for own in means]).cpu().numpy()
         alone = alone * scaling.scale + scaling.center
         results["test_one_network"] = point_scores(np.tile(ages, len(means)), alone)
-    return results | _blocks(table["age"][is_test], predicted)
+    return results | _errors(table[is_test], "age", predicted)
 
 
 def clinical_scores(ef: np.ndarray, predicted: np.ndarray) -> dict[str, float | None]:
@@ -106,7 +106,7 @@ def _lvef_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any
             scores | clinical_scores(test["EF"].to_numpy(), predicted) | {"clips": clips}
         )
         if name == "test":
-            results |= _blocks(test["EF"], predicted)
+            results |= _errors(test, "EF", predicted)
     return results
 
 
@@ -121,5 +121,6 @@ def phantom_folder() -> Path:
 TASKS = {
     "age": Task(utkface_table, "age", (1000, 500, 2000), 6, _age_scores),
     "lvef": Task(echonet_table, "EF", (920, 460, 1840), 5, _lvef_scores),
+    "camus": Task(camus_table, "EF", (200,), 5, _lvef_scores),
 }
 PHANTOM_LABELS = tuple(PHANTOM_SPLITS[0] // share for share in (8, 16, 4))

@@ -16,7 +16,8 @@ def echonet_table(data: Path, labels: int) -> tuple[pd.DataFrame, Path]:
         raise UserError(
             f"{data} has no FileList.csv and Videos/. Apply for EchoNet-Dynamic at "
             "https://echonet.github.io/dynamic (it needs a signed agreement), unpack it, and give "
-            "DATA=<its folder>. DATA=phantom SCALE=cpu runs on synthetic videos."
+            "DATA=<its folder>. DATA=phantom SCALE=cpu runs on synthetic videos, and "
+            "data/README.md describes CAMUS, which is open."
         )
     listed = read_table(data / "FileList.csv")
     split, ef = read_split(listed), listed.numbers("EF").copy()

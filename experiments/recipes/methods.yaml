@@ -11,7 +11,7 @@ age-paper: &paper
   tnnr: {dropout: 0, unlabeled_weight: 0.1, linear_pair_head: true}
   ssdpkl: {dropout: 0, unlabeled_weight: 1}
   rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: &strong {rotate: 0.08, color: 0.4, erase: 0.3}}
-lvef-paper:
+lvef-paper: &echonet
   supervised:  # EchoNet's own recipe
     {dropout: 0, epochs: 45, validations: 45, batch: 20, lr_drops: [0.3333333333, 0.6666666667]}
   rndb: {dropout: 0}
@@ -22,6 +22,8 @@ lvef-paper:
   tnnr: {dropout: 0, unlabeled_weight: 0.001, linear_pair_head: true}
   ssdpkl: {dropout: 0, unlabeled_weight: 1}
   rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: *strong}
+camus-paper: *echonet
+camus-cpu: *echonet
 age-cpu:
   <<: *paper
   rndb:

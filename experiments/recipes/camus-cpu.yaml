@@ -1,0 +1,35 @@
+# camus-paper.yaml, on smaller pictures.
+encoder: resnet18.tv_in1k
+size: 64
+frames: 2
+frame_step: 1
+echonet_clips: true
+clips: 1
+pixel_statistics: data
+augment: {shift: 0.107}
+strong_augment: {}
+target_center: null
+target_scale: 1
+precision: auto
+optimizer: adam
+lr: 1.0e-4
+head_lr: 1.0e-4
+weight_decay: 1.0e-4
+clip_norm: 0
+epochs: 25
+epoch_passes: 2
+lr_drops: [0.6]
+batch: 10
+frozen_stages: 0
+small_heads: false
+dropout: 0.05
+dropout_stages: 3
+draws: 5
+pseudo_labels: sampled
+likelihood: damped
+unlabeled_weight: 10
+ramp: 0
+validations: 25
+select_by: rmse
+calibration_share: 0
+inference: sampled
