@@ -33,6 +33,14 @@ def tables(tmp_path_factory):
 
 
 @pytest.fixture
+def tiny_encoders():
+    from stand_ins import standing_in  # timm is slow to import
+
+    with standing_in():
+        yield
+
+
+@pytest.fixture
 def ucvme(capsys):
     """Run the command line. Returns what it printed."""
 

@@ -20,7 +20,8 @@ SHUFFLED = np.random.default_rng(1).permutation(100)
 
 
 def quick_fit(table, steps=3, **settings):
-    return fit(table, target="y", method="supervised", steps=steps, **QUICK["table"] | settings)
+    settings = QUICK["table"] | {"method": "supervised"} | settings
+    return fit(table, target="y", steps=steps, **settings)
 
 
 def samples_of(table, root=None, **roles):
@@ -270,14 +271,13 @@ def test_predictions_survive_a_rewriting_of_the_table(seed, tmp_path):
     frame["y"] = (frame.x0 + frame.cost / 1000 + 2 * (frame.site == "p")).round(2)
     train, new = frame[:150], frame[150:]
 
-    def predictions(table, steps):
+    def predictions(table):
         table.to_csv(tmp_path / "t.csv", index=False)
-        return quick_fit(tmp_path / "t.csv", steps).predict(new).prediction
+        return fit(tmp_path / "t.csv", target="y").predict(new).prediction
 
     respelled = train.assign(cost=train.cost.map("${:,.2f}".format), site=train.site.str.upper())
     respelled = respelled.rename(columns=str.upper).assign(ref=train.y.rank(method="first"))
-    assert predictions(respelled, 3).equals(predictions(train, 3))
+    expected = predictions(train)
+    assert predictions(respelled).equals(expected)
     reordered = respelled.sort_values("Y").sample(frac=1, axis=1, random_state=seed)
-    assert (
-        predictions(reordered, 100) - predictions(train, 100)
-    ).abs().mean() < 0.2 * frame.y.std()
+    assert (predictions(reordered) - expected).abs().mean() < 0.1 * frame.y.std()

@@ -175,7 +175,7 @@ def test_an_interrupted_format_1_run_resumes_or_is_left_whole(tmp_path):
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(tables, tmp_path):
     frame = pd.read_csv(tables["table"]).rename(columns={"y": "<script>$\\x$"})
-    fit(frame, target="<script>$\\x$", steps=4, out=tmp_path)
+    fit(frame, target="<script>$\\x$", method="ucvme", steps=4, out=tmp_path)
     page = (tmp_path / "report.html").read_text()
     worst = (
         pd.read_csv(tmp_path / "validation.csv")

@@ -13,6 +13,10 @@ from ucvme.predictors.base import Predictor
 from ucvme.predictors.blend import Average, pooled
 
 
+class Discarded(Predictor):
+    """Stands for a fold's model of which only the predictions are kept."""
+
+
 @dataclass(frozen=True)
 class Folds(CrossFitter):
     """The predictor is trained on every label by `final`, or else is the folds' models' mean."""
@@ -27,7 +31,7 @@ class Folds(CrossFitter):
 
     def _fold(self, examples: Examples, number: int, place: Place) -> Fit:
         fit = self._fit(self.learner, examples.without_fold(number), examples.folds[number], place)
-        return fit._replace(predictor=Predictor()) if self.final else fit
+        return fit._replace(predictor=Discarded()) if self.final else fit
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
         count = len(examples.folds)

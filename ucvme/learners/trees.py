@@ -15,6 +15,12 @@ TREE_ROWS, TREE_COLUMNS = 4000, 64
 LEAST_LEAF = 2  # a leaf of one row would be a copy of its label
 
 
+def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
+    """To float32. Rounded up, a threshold could land on the value that it is to send right."""
+    nearest = thresholds.astype(np.float32)
+    return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
+
+
 def _forest(trees: list[Any], gains: np.ndarray, level: np.ndarray) -> Forest:
     roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
     branches = []
@@ -27,7 +33,7 @@ def _forest(trees: list[Any], gains: np.ndarray, level: np.ndarray) -> Forest:
         "branches": np.concatenate(branches).ravel(),
     }
     numbers = {
-        "threshold": np.concatenate([tree.threshold for tree in trees]),
+        "threshold": _rounded_down(np.concatenate([tree.threshold for tree in trees])),
         "value": np.concatenate([tree.value.ravel() for tree in trees]),
         "gains": gains,
         "level": level,
