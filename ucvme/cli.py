@@ -109,6 +109,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--config": {"action": "config", "help": "YAML file of any of these settings."},
     "--coverage": {"type": float, "help": "Share of labels that intervals hold. Default: 0.9."},
     "--split": {"type": Literal["train", "val", "test"], "help": "Rows to score. Default: test."},
+    "--by": {"action": "extend", "nargs": "+", "help": "Columns whose values are scored apart."},
     "--count": {"type": int, "help": "Rows to suggest. Default: 50."},
     "--device": {"help": "auto, cpu, cuda or cuda:N."},
     "--clips": {"type": Clips, "help": "Clips of each video: a count, or all."},
@@ -120,7 +121,7 @@ SCORING = "run data --root --coverage --device --clips --precision"
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "fit": (_fit, "Train on a table, or resume.", "table --out! --root --unlabeled --config"),
     "predict": (_predict, "Write predictions with intervals.", f"{SCORING} --out!"),
-    "evaluate": (_evaluate, "Print scores on labelled rows, as JSON.", f"{SCORING} --split"),
+    "evaluate": (_evaluate, "Print scores on labelled rows, as JSON.", f"{SCORING} --split --by"),
     "suggest": (_suggest, "List the rows to label next.", "run data --root --count --out --device"),
     "export": (_export, "Write the model as ONNX.", "run --out --coverage"),
     "demo": (_demo, "Train on built-in data, with and without unlabelled rows.", "--out! --steps"),

@@ -138,29 +138,29 @@ class UCVMERegressor(RegressorMixin, BaseEstimator):
         self.model_ = fit(table.assign(**targets), target=list(targets), **settings)
         return self
 
-    def _outputs(self, X: Any) -> Outputs:
+    def _assess(self, X: Any) -> tuple[Outputs, np.ndarray]:
         check_is_fitted(self)
         table = self._frame(X, reset=False).set_axis(self.columns_, axis=1)  # by position
-        return self.model_.outputs(read_table(table), root=None)
+        return self.model_.assess(read_table(table), root=None)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(len(values), *self.target_shape_)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        outputs = self._outputs(X)
+        outputs = self._assess(X)[0]
         columns = self.model_.calibrated(outputs, [0.0])
         mean, std = self._shaped(columns["prediction"]), self._shaped(columns["std"])
         return (mean, std) if return_std else mean
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Lower and upper ends: [n, 2], or [n, targets, 2]."""
-        outputs = self._outputs(X)
-        columns = self.model_.calibrated(outputs, self.model_.half_widths(coverage))
+        """Lower and upper ends: [n, 2], or [n, targets, 2]. An unfamiliar row's are NaN."""
+        outputs, unfamiliar = self._assess(X)
+        columns = self.model_.calibrated(outputs, self.model_.half_widths(coverage), unfamiliar)
         return np.stack([self._shaped(columns[end]) for end in ("lower", "upper")], axis=-1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the labelled entries, so that a grid search can hold unlabelled rows."""
-        predicted = self.model_.calibrated(self._outputs(X), [0.0])["prediction"]
+        predicted = self.model_.calibrated(self._assess(X)[0], [0.0])["prediction"]
         truth = np.asarray(y, float).reshape(predicted.shape)
         weights = np.ones(len(truth)) if sample_weight is None else np.asarray(sample_weight)
         columns, scores = self.model_.record.columns, []

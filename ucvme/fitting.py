@@ -22,7 +22,7 @@ from ucvme.errors import UserError, import_extra, require_paths
 from ucvme.inference.held_out import calibrate
 from ucvme.inference.model import Data, Model, load
 from ucvme.inference.resuming import check_same_settings, data_digest
-from ucvme.inference.run_folder import RunRecord, claimed, earlier_record, write_weights
+from ucvme.inference.run_folder import SEEN, RunRecord, claimed, earlier_record, write_weights
 from ucvme.learners.base import History, Learner, Place, Watch
 from ucvme.learners.folds import cross_fit
 from ucvme.methods import method_class
@@ -115,6 +115,8 @@ def _train(
         from ucvme.reporting.report import write_report  # matplotlib is slow to import
 
         write_weights(out, predictor)
+        if model.seen:
+            model.seen.write(out / SEEN)
         write_csv(pd.DataFrame(history or {"step": []}), out / "history.csv")
         write_csv(held_out, out / "validation.csv")
         write_report(out / "report.html", model, pd.DataFrame(history), held_out)

@@ -21,7 +21,9 @@ from ucvme.datasets.times import cycles_in
 from ucvme.errors import UserError
 
 QUANTILES, SOFT_LIMIT = 32, 6.0
-RARE_SHARE = 0.05  # of rows outside the kept categories, from which another one is no surprise
+RARE_SHARE = 0.01  # of rows outside the kept categories, from which another one is no surprise
+LEAST_MARGIN, FALSE_ALARMS = 0.5, 0.005  # in training ranges; and the share of held-out rows
+SHRUNK, WHOLE_COLUMN = 20, 20  # a factor that shows other units; the rows that show a column's
 
 
 def _numeric_spec(values: np.ndarray) -> dict[str, Any]:
@@ -39,6 +41,9 @@ def _numeric_spec(values: np.ndarray) -> dict[str, Any]:
         "levels": ((levels - 0.5) * 12**0.5).tolist(),
         "median": float(np.median(present)),
         "has_gaps": len(present) < len(values),
+        "unknown": 1 - len(present) / len(values),
+        "least": float(np.abs(present[present != 0]).min(initial=np.abs(present).max())),
+        "usual": float(np.median(np.abs(present))),
     }
 
 
@@ -83,16 +88,39 @@ def _category_spec(cells: pd.Series) -> dict[str, Any]:
     return {
         "categories": sorted(kept.index),
         "has_gaps": "" in counts.index,
+        "unknown": float(1 - kept.drop("", errors="ignore").sum() / len(cells)),
         "has_rare": bool(kept.sum() < (1 - RARE_SHARE) * len(cells)),
     }
 
 
+def _outside_the_others(values: np.ndarray) -> np.ndarray:
+    """How far each value lies beyond the range of the others, in units of that range."""
+    beyond, order = np.zeros(len(values)), np.argsort(values)[: np.isfinite(values).sum()]
+    for rows in (order, order[::-1]) if len(order) > 2 else ():
+        end, neighbour, other_end = values[rows[[0, 1, -1]]]
+        if neighbour != other_end:
+            beyond[rows[0]] = (end - neighbour) / (neighbour - other_end)
+    return beyond
+
+
 def _far_outside(values: np.ndarray, feature: dict[str, Any]) -> np.ndarray:
-    """Half the training range beyond it, or a small fraction of a size that was always large."""
+    """Well beyond the training range, or a small fraction of a size that was always large."""
     low, high = (feature["mean"] + feature["deviation"] * feature["knots"][i] for i in (0, -1))
-    margin = (high - low) / 2 + 1e-6 * max(abs(low), abs(high))
-    shrunk = (values < low / 20) & (low > (high - low) / 100)
+    margin = (high - low) * feature.get("margin", LEAST_MARGIN) + 1e-6 * max(abs(low), abs(high))
+    least, sizes = feature.get("least", low), np.abs(values)
+    shrunk = ((sizes > 0) | (low > 0)) & (sizes < least / SHRUNK) & (least > (high - low) / 100)
     return (values < low - margin) | (values > high + margin) | shrunk
+
+
+def _is_all_wrong(raw: np.ndarray, strange: np.ndarray, feature: dict[str, Any]) -> bool:
+    """A cell that is usual alone is wrong in a column that is mostly strange, empty or tiny."""
+    if len(raw) < WHOLE_COLUMN:
+        return False
+    named = [place for place, category in enumerate(feature.get("categories", [])) if category]
+    unknown = ~np.isin(raw, named) if "categories" in feature else np.isnan(raw)
+    if unknown.all():
+        return feature.get("unknown", 0) ** len(raw) < 1e-6
+    return strange.mean() > 2 / 3 or 0 < np.nanmax(np.abs(raw)) < feature.get("usual", 0) / SHRUNK
 
 
 class FeatureSource(Source):
@@ -108,6 +136,7 @@ class FeatureSource(Source):
 
     def learn_spec(self, rows: np.ndarray) -> InputSpec:
         rows, features, width = spread(rows, 100_000), [], 0
+        beyond = np.zeros(len(rows))
         for name in self.names:
             reading = read_feature(self.table, name)
             if isinstance(reading.cells, pd.Series):
@@ -116,6 +145,7 @@ class FeatureSource(Source):
                 continue
             else:
                 spec = _numeric_spec(values) | {"style": reading.style}
+                beyond = np.maximum(beyond, _outside_the_others(values))
                 if reading.kind == "time":
                     spec["cycles"] = cycles_in(values[~np.isnan(values)])
             if added := _encode(torch.zeros(1), spec).shape[1]:
@@ -126,6 +156,9 @@ class FeatureSource(Source):
                 f"{self.table.name} has no usable feature. If a column holds paths, name it "
                 "with --input."
             )
+        # Long tails and many columns make far values usual. Each row, held out, shows how usual.
+        margin = max(LEAST_MARGIN, float(np.quantile(beyond, 1 - FALSE_ALARMS, method="higher")))
+        features = [each | {"margin": margin} if "knots" in each else each for each in features]
         return InputSpec("table", (width,), features=features)
 
     def _raw(self, feature: dict[str, Any]) -> np.ndarray:
@@ -134,24 +167,25 @@ class FeatureSource(Source):
             return category_positions(self.table, name, feature["categories"]).astype(float)
         return read_as(self.table, name, feature.get("style", {}))
 
-    def unfamiliar(self) -> dict[str, np.ndarray]:
-        """For each feature of the spec in use, the rows whose cell is unlike any in training: a
-        new category, a gap where there was none, or a number far outside the range."""
-        marks = {}
-        for feature in self.spec.features:
-            name, raw = feature["name"], self._raw(feature)
+    def unfamiliar(self, rows: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """For each feature of the spec in use, which of `rows` have a cell unlike any in training:
+        a new category, a gap where there was none, or a number far outside the range."""
+        marks, rows = {}, np.arange(len(self.raw)) if rows is None else rows
+        for feature, raw in zip(self.spec.features, self.raw[rows].T, strict=True):
             if "categories" in feature:
-                gaps = (categories(self.table, name) == "").to_numpy(bool)
+                gaps = raw < 0
+                gaps[gaps] = categories(self.table.rows(rows[gaps]), feature["name"]) == ""
                 strange = (raw < 0) & ~gaps & (not feature.get("has_rare"))
-                gaps = gaps & (raw < 0)
             else:
                 gaps, strange = np.isnan(raw), _far_outside(raw, feature)
-            marks[name] = strange | (gaps & (not feature.get("has_gaps")))
+            strange |= gaps & (not feature.get("has_gaps"))
+            marks[feature["name"]] = strange | _is_all_wrong(raw, strange, feature)
         return marks
 
     def use(self, spec: InputSpec) -> None:
-        raw = torch.from_numpy(np.stack([self._raw(feature) for feature in spec.features], axis=1))
-        self.matrix = torch.cat([encode_features(part, spec.features) for part in raw.split(4096)])
+        self.raw = np.stack([self._raw(feature) for feature in spec.features], axis=1)
+        parts = torch.from_numpy(self.raw).split(4096)
+        self.matrix = torch.cat([encode_features(part, spec.features) for part in parts])
         super().use(spec)
 
     def read(self, rows: np.ndarray, rng: np.random.Generator | None = None) -> Tensor:

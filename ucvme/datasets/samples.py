@@ -1,6 +1,7 @@
 """A table, checked and read by the roles of its columns."""
 
 import logging
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -54,27 +55,35 @@ class Samples:
         scores = torch.tensor(self.propensity[rows])
         return inverse_propensity(scores, torch.ones(len(rows), dtype=torch.bool)).numpy()
 
+    def repeats(self, digests: np.ndarray) -> bool:
+        """Whether the features take so few values that new rows will repeat these by chance."""
+        if self.kind != "table":
+            return False
+        distinct = len(pd.unique(digests[self.labeled]))
+        heads = (np.asarray(read_feature(self.table, n).cells[:10_000]) for n in self.features)
+        log_combinations = sum(math.log(len(pd.unique(cells))) for cells in heads)
+        return distinct < 10 or (distinct < 100 and log_combinations <= math.log(10 * distinct))
+
     def fingerprints(self, digests: np.ndarray) -> np.ndarray:
         """Equal for rows that are copies of one sample, given a digest of each row's input.
 
-        Where features take few values, new rows will repeat these too. Equal rows are then separate
-        measurements, and holding them out together would widen the intervals for nothing.
+        Rows that repeat by chance are separate measurements, and holding them out together would
+        widen the intervals for nothing.
         """
-        if self.kind != "table":
-            return digests
-        distinct = len(pd.unique(digests[self.labeled]))
-        heads = (np.asarray(read_feature(self.table, n).cells[:10_000]) for n in self.features)
-        log_combinations = sum(np.log(len(pd.unique(cells))) for cells in heads)
-        if distinct >= 10 and (distinct >= 100 or log_combinations > np.log(10 * distinct)):
+        if not self.repeats(digests):
             return digests
         rows = pd.DataFrame(self.targets).assign(features=digests)
         return pd.util.hash_pandas_object(rows, index=False).to_numpy()
 
     def names(self, rows: np.ndarray) -> list[str]:
-        """What a user would call these rows."""
-        if self.columns.input:
-            return list(self.table.rows(rows).text(self.columns.input))
-        return [f"row {number}" for number in self.table.frame.index[rows]]
+        return row_names(self.table.rows(rows), self.columns)
+
+
+def row_names(table: Table, columns: Columns) -> list[str]:
+    """What a user would call these rows."""
+    if columns.input and table.find(columns.input):
+        return list(table.text(columns.input))
+    return [f"row {number}" for number in table.frame.index]
 
 
 def read_split(table: Table, columns: Columns | None = None) -> np.ndarray:
@@ -83,17 +92,6 @@ def read_split(table: Table, columns: Columns | None = None) -> np.ndarray:
     split = categories(table, name).map(SPLIT_NAMES)
     table.refuse(name, split.isna().to_numpy(), "Write train, val or test.")
     return split.to_numpy(str)
-
-
-def rows_to_score(table: Table, columns: Columns, split: str | None) -> tuple[Table, str | None]:
-    """The rows of `split`, or else the test rows if the table is split; and which they are."""
-    if split not in (None, "train", "val", "test"):
-        raise UserError(f"split must be train, val or test, not {split!r}.")
-    if split_column(table, columns) is None:
-        if split:
-            table.column(columns.split_column or "split")
-        return table, None
-    return table.rows(read_split(table, columns) == (split or "test")), split or "test"
 
 
 def read_targets(table: Table, columns: Columns) -> np.ndarray:
@@ -135,7 +133,7 @@ def _learn_targets(
     return replace(columns, meanings=meanings), given, usable, odd
 
 
-def _read_groups(table: Table, column: str) -> np.ndarray:
+def read_groups(table: Table, column: str) -> np.ndarray:
     """A code for each group. A row with no group is one of its own."""
     text = categories(table, column)
     return np.where(text == "", len(text) + np.arange(len(text)), pd.factorize(text)[0])
@@ -189,7 +187,7 @@ def read_samples(
         propensity = table.numbers(columns.propensity)
         bad = ~np.isnan(targets).all(1) & ~((propensity >= 0) & (propensity <= 1))
         table.refuse(columns.propensity, bad, "Each label needs a propensity from 0 to 1.")
-    groups = _read_groups(table, columns.group) if columns.group else None
+    groups = read_groups(table, columns.group) if columns.group else None
     if columns.group and groups is not None and not asked_group:
         _refuse_cut_groups(table, columns.group, groups, split)
     log_meanings(table, columns)

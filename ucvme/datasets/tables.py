@@ -55,13 +55,20 @@ class Table:
     folder: Path = Path()
     delimiter: str = ","
     readings: dict[str, Any] = field(default_factory=dict, repr=False)  # see `read_feature`
+    first_number: int | None = None  # of the whole table's first row, in a part of it
     _samples: dict[str, pd.Series] = field(default_factory=dict, repr=False, init=False)
 
     def __len__(self) -> int:
         return len(self.frame)
 
     def rows(self, keep: np.ndarray | slice) -> "Table":
-        return Table(self.frame.iloc[keep], self.name, self.folder, self.delimiter)
+        first = self.first_number or next(iter(self.frame.index), None)
+        return Table(self.frame.iloc[keep], self.name, self.folder, self.delimiter, {}, first)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each row's distance from the top of the whole table."""
+        return self.frame.index.to_numpy() - (self.first_number or self.frame.index[0])
 
     @cached_property
     def _headings(self) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from contextlib import closing
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -17,22 +17,21 @@ from torch import nn
 
 from ucvme.config import checked_settings
 from ucvme.datasets.examples import Outputs
-from ucvme.datasets.path_columns import path_column, paths_in
-from ucvme.datasets.paths import files_in
-from ucvme.datasets.samples import columns_beside, open_source, read_targets, rows_to_score
-from ucvme.datasets.tables import Table, read_table
+from ucvme.datasets.tables import Table
 from ucvme.devices import choose_device, place
-from ucvme.errors import UserError, first_line, require, require_paths
+from ucvme.errors import UserError, first_line, require
 from ucvme.inference.calibration import calibrated, units_needed
+from ucvme.inference.evaluation import evaluate
 from ucvme.inference.export import Standalone, export_onnx
-from ucvme.inference.run_folder import RunRecord, read_weights
-from ucvme.inference.scores import all_scores
+from ucvme.inference.inputs import Data, Pictures, as_table, opened
+from ucvme.inference.run_folder import SEEN, RunRecord, read_weights
+from ucvme.inference.scores import Scores, all_scores, prefixes_of
+from ucvme.inference.seen import Seen
 from ucvme.predictors.base import Predictor, Workshop, rebuild
 from ucvme.predictors.scoring import Scorer
 from ucvme.setting import Clips, Precision
 from ucvme.weights import load_snapshot
 
-type Data = str | Path | pd.DataFrame | Table
 DEFAULT_COVERAGE = 0.9
 log = logging.getLogger(__name__)
 
@@ -42,6 +41,7 @@ class Model:
     record: RunRecord
     predictor: Predictor
     device: torch.device
+    seen: Seen | None = None
 
     def with_settings(self, **changes: Any) -> "Model":
         """The same weights, scored with other `clips` or another `predict_precision`."""
@@ -53,25 +53,19 @@ class Model:
         return Scorer(self.device, self.record.config.predict_precision, self.record.config.clips)
 
     def read(self, data: Data, keep_empty: bool = True) -> Table:
-        if isinstance(data, str | Path) and Path(data).is_dir():
-            names = files_in(Path(data), self.record.inputs.kind)
-            frame = pd.DataFrame({self.record.columns.input: names})
-            return replace(read_table(frame), name=str(data), folder=Path(data))
-        return read_table(data, keep_empty and self.record.inputs.kind == "table")
+        return as_table(data, self.record, keep_empty)[0]
+
+    def assess(
+        self, table: Table, root: str | Path | None, pictures: Pictures | None = None
+    ) -> tuple[Outputs, np.ndarray]:
+        """The outputs, and which rows are unfamiliar."""
+        record, rows = self.record, np.arange(len(table))
+        with opened(table, record, self.scorer, root, pictures) as inputs:
+            opinion, unfamiliar = inputs.assess(self.predictor, record.familiarity, rows)
+        return record.scaling.outputs(opinion), unfamiliar
 
     def outputs(self, table: Table, root: str | Path | None) -> Outputs:
-        require_paths(root=root)
-        spec, paths = self.record.inputs, []
-        if column := self.record.columns.input:
-            root = Path(root or table.folder)
-            if table.find(column) is None:
-                column = path_column(table, list(table.frame.columns), root) or column
-            paths = paths_in(table, column, root)
-        with closing(open_source(spec.kind, table, paths, [], self.record.config)) as source:
-            source.use(spec)
-            scorer = replace(self.scorer, columns=columns_beside(table, spec))
-            opinion = scorer(self.predictor, source, np.arange(len(table)))
-        return self.record.scaling.outputs(opinion)
+        return self.assess(table, root)[0]
 
     def half_widths(self, coverage: float | None) -> list[float]:
         """Each target's, in deviations. Too few calibration rows is an error if `coverage` was
@@ -90,51 +84,62 @@ class Model:
             log.warning(message)
         return widths
 
-    def calibrated(self, outputs: Outputs, half_widths: list[float]) -> dict[str, np.ndarray]:
+    def calibrated(
+        self, outputs: Outputs, half_widths: list[float], unfamiliar: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """Nothing is known of the coverage of an unfamiliar row, so it gets no interval."""
         opinion, has_variance = torch.from_numpy(np.stack(outputs)), self.predictor.has_variance
         columns = calibrated(opinion, has_variance, self.record.calibration, half_widths)
+        if unfamiliar is not None:
+            columns["lower"][unfamiliar] = columns["upper"][unfamiliar] = math.nan
         return {name: values.numpy() for name, values in columns.items()}
 
-    def columns_for(self, outputs: Outputs, half_widths: list[float]) -> pd.DataFrame:
-        parts = self.calibrated(outputs, half_widths)
-        return pd.DataFrame(
-            {
-                prefix + name: values[:, target]
-                for target, prefix in enumerate(self.prefixes)
-                for name, values in parts.items()
-            }
-        )
+    def columns_for(
+        self, outputs: Outputs, widths: list[float], unfamiliar: np.ndarray | None = None
+    ) -> pd.DataFrame:
+        parts = self.calibrated(outputs, widths, unfamiliar)
+        columns = {
+            prefix + name: values[:, target]
+            for target, prefix in enumerate(self.prefixes)
+            for name, values in parts.items()
+        }
+        return pd.DataFrame(columns).assign(unfamiliar=False if unfamiliar is None else unfamiliar)
 
-    def beside_inputs(self, table: Table, outputs: Outputs, widths: list[float]) -> pd.DataFrame:
-        ours, theirs = self.columns_for(outputs, widths), table.frame.reset_index(drop=True)
-        theirs = theirs.rename(columns=lambda name: f"input_{name}" if name in ours else name)
-        return pd.concat([theirs, ours], axis=1)
+    def beside_labels(
+        self,
+        outputs: Outputs,
+        truth: np.ndarray,
+        widths: list[float],
+        unfamiliar: np.ndarray | None = None,
+    ) -> pd.DataFrame:
+        labels = pd.DataFrame(truth, columns=[prefix + "label" for prefix in self.prefixes])
+        return labels.join(self.columns_for(outputs, widths, unfamiliar))
 
     @property
     def prefixes(self) -> list[str]:
-        targets = self.record.columns.target
-        return [f"{name}_" for name in targets] if len(targets) > 1 else [""]
+        return prefixes_of(self.record.columns.target)
 
-    def scores_for(
-        self, outputs: Outputs, truth: np.ndarray, widths: list[float]
-    ) -> dict[str, Any]:
-        """With several targets, each has its own scores, and the top level has their means."""
-        columns = self.calibrated(outputs, widths).items()
-        each = [all_scores(y, {k: v[:, t] for k, v in columns}) for t, y in enumerate(truth.T)]
-        if len(each) == 1:
-            return each[0]
-        means = pd.DataFrame(each, dtype=float).mean()
-        overall = {name: None if math.isnan(value) else value for name, value in means.items()}
-        by_name = dict(zip(self.record.columns.target, each, strict=True))
-        return overall | {"n": len(truth), "targets": by_name}
+    def score(self, rows: pd.DataFrame) -> Scores:
+        return all_scores(rows, self.record.columns.target, self.record.medians)
+
+    def scores_for(self, outputs: Outputs, truth: np.ndarray, widths: list[float]) -> Scores:
+        """Of new rows, no two of one group."""
+        rows = self.beside_labels(outputs, truth, widths)
+        return self.score(rows.assign(group=rows.index, out_of_fold=False))
 
     def predict(
-        self, data: Data, root: str | Path | None = None, coverage: float | None = None
+        self,
+        data: Data | Sequence[str | Path | np.ndarray] | np.ndarray,
+        root: str | Path | None = None,
+        coverage: float | None = None,
     ) -> pd.DataFrame:
-        """One row for each of a table's rows or a folder's files: its columns, then ours."""
-        widths, table = self.half_widths(coverage), self.read(data)
-        result = self.beside_inputs(table, self.outputs(table, root), widths)
-        return result.set_axis(data.index) if isinstance(data, pd.DataFrame) else result
+        """One row for each row, file or picture: its own columns, then ours."""
+        widths, (table, pictures) = self.half_widths(coverage), as_table(data, self.record, True)
+        outputs, unfamiliar = self.assess(table, root, pictures)
+        ours, theirs = self.columns_for(outputs, widths, unfamiliar), table.frame
+        theirs = theirs.rename(columns=lambda name: f"input_{name}" if name in ours else name)
+        result = pd.concat([theirs.reset_index(drop=True), ours], axis=1)
+        return result.set_axis(data.index) if isinstance(data, pd.DataFrame | pd.Series) else result
 
     def evaluate(
         self,
@@ -142,19 +147,14 @@ class Model:
         root: str | Path | None = None,
         coverage: float | None = None,
         split: str | None = None,
-    ) -> dict[str, Any]:
-        """Score the labelled rows: those of `split`, or else the test rows if any are marked."""
-        widths, table = self.half_widths(coverage), read_table(data)
-        table, split = rows_to_score(table, self.record.columns, split)
-        truth = read_targets(table, self.record.columns)
-        labeled = ~np.isnan(truth).all(1)
-        if not labeled.any():
-            which = f"{split} rows. Choose others with --split" if split else "rows"
-            raise UserError(f"{table.name} has no labelled {which}.")
-        scores = self.scores_for(self.outputs(table.rows(labeled), root), truth[labeled], widths)
-        if self.record.inputs.kind == "video":
-            scores["clips"] = self.record.config.clips
-        return scores
+        by: str | Sequence[str] | None = None,
+    ) -> Scores:
+        """Score the labelled rows: those of `split`, or else the test rows if any are marked.
+
+        Rows that trained the run are scored out of fold, or left out. Each value of the columns
+        `by` also gets scores of its own.
+        """
+        return evaluate(self, data, root, coverage, split, by).scores
 
     def export(self, path: str | Path, coverage: float | None = None) -> None:
         """Write the model as ONNX, with its scaling and its intervals inside."""
@@ -191,4 +191,5 @@ def load(
         raise UserError(f"{folder}'s weights do not fit its encoder: {first_line(error)}") from None
     overrides = {"clips": clips, "predict_precision": precision}
     given = {name: value for name, value in overrides.items() if value is not None}
-    return Model(record, place(predictor, target).eval(), target).with_settings(**given)
+    seen = Seen.read(folder / SEEN) if (folder / SEEN).exists() else None
+    return Model(record, place(predictor, target).eval(), target, seen).with_settings(**given)

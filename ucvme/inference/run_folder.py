@@ -16,11 +16,13 @@ from ucvme.datasets.source import InputSpec
 from ucvme.errors import UserError, first_line
 from ucvme.files import remove_partial_files, write_json
 from ucvme.inference.calibration import Calibration
+from ucvme.inference.familiarity import Familiarity
 from ucvme.weights import Weights, load_tensors, save_tensors, snapshot
 
 FORMAT_VERSION = 2
 RECORD, WEIGHTS, LOCK = "run.json", "model.safetensors", ".lock"
-OWN_FILES = (RECORD, WEIGHTS, "history.csv", "validation.csv", "report.html")
+SEEN = "held_out.safetensors"
+OWN_FILES = (RECORD, WEIGHTS, SEEN, "history.csv", "validation.csv", "report.html")
 
 
 def _from_format_1(plain: dict[str, Any]) -> None:
@@ -49,6 +51,8 @@ class RunRecord:
     predictor: dict[str, Any] = field(default_factory=dict)  # as `Predictor.describe` gives it
     calibration: list[Calibration] = field(default_factory=list)
     result: dict[str, Any] = field(default_factory=dict)
+    medians: list[float] = field(default_factory=list)  # of the training labels
+    familiarity: Familiarity | None = None
 
     @property
     def finished(self) -> bool:
@@ -80,6 +84,8 @@ class RunRecord:
                 "scaling": TargetScaling(**plain["scaling"]),
                 "calibration": [Calibration(**entry) for entry in plain["calibration"]],
             }
+            if plain.get("familiarity"):
+                parts["familiarity"] = Familiarity(**plain["familiarity"])
             return cls(**plain | parts)
         except UserError:
             raise

@@ -41,4 +41,4 @@ def suggest(
             f"{model.record.config.method} has no epistemic variance. Train with ucvme."
         )
     order = spread_by_doubt(outputs.mean[:, 0], doubt, count, model.record.config.seed)
-    return model.beside_inputs(table, outputs, model.half_widths(None)).iloc[order]
+    return model.predict(table.rows(order), root)
