@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from ucvme.datasets.examples import Examples
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.folds import cross_fit
 from ucvme.learners.mixing import cross_mixed, fit_mix
-from ucvme.predictors.blend import Blend
+from ucvme.predictors.blend import Blend, pooled
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,28 @@ class Ensemble(CrossFitter):
             for name, learner in self.members.items()
         }
 
-    def _evidence(self, fits: dict[str, Fit], examples: Examples) -> tuple[Any, ...]:
-        rows, opinions = examples.judged, torch.stack([fit.held_out for fit in fits.values()])
+    def _evidence(
+        self, fits: dict[str, Fit], examples: Examples, without: int | None = None
+    ) -> tuple[Any, ...]:
+        """The held-out opinions and their labels, but for those of the fold `without`."""
+        kept = ~np.isin(examples.judged, [] if without is None else examples.folds[without])
+        rows, opinions = examples.judged[kept], torch.stack([fit.held_out for fit in fits.values()])
         labels = (examples.targets[rows], examples.weights[rows], examples.units[rows])
-        return opinions, *labels, self.median
+        return opinions[:, :, torch.from_numpy(kept)], *labels, self.median
+
+    def _pool(self, fits: dict[str, Fit], examples: Examples) -> Tensor:
+        """A fold's own labels have no say in how its models' opinions are mixed."""
+        pools = torch.stack([fit.pool[:, :, : len(examples.asked)] for fit in fits.values()], dim=1)
+        if not len(examples.asked):
+            return pools[:, 0]
+        mixed = []
+        for fold, opinions in zip([*range(len(examples.folds)), None], pools, strict=True):
+            evidence = self._evidence(fits, examples, fold)
+            if len(evidence[1]):
+                mixed.append(Blend(None, **fit_mix(*evidence)).mix(opinions))
+            else:
+                mixed.append(pooled(opinions, torch.full((len(fits), 1), 1 / len(fits))))
+        return torch.stack(mixed)
 
     def shares(self, fits: dict[str, Fit], examples: Examples) -> dict[str, float]:
         shares = fit_mix(*self._evidence(fits, examples))["shares"]
@@ -48,9 +68,6 @@ class Ensemble(CrossFitter):
         kept = {name: fit for name, fit in fits.items() if shares[name]}
         mix["shares"] = mix["shares"][mix["shares"].any(1)]
         blend = Blend({name: fit.predictor for name, fit in kept.items()}, **mix)
-        asked = len(examples.asked)
-        pools = torch.stack([fit.pool[:, :, :asked] for fit in kept.values()], dim=1)
-        pool = torch.stack([blend.mix(fold) for fold in pools])
         notes = [fit.predictor.notes for fit in kept.values()]
         blend.notes = {
             "members": [
@@ -65,7 +82,7 @@ class Ensemble(CrossFitter):
             "history": next((n["history"] for n in reversed(notes) if "history" in n), []),
             "unlabeled_used": max(n.get("unlabeled_used", 0) for n in notes),
         }
-        return Fit(blend.to(place.device), held_out, pool)
+        return Fit(blend.to(place.device), held_out, self._pool(offered, examples))
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
         return self.blend(self.fit_members(examples, place), examples, place)

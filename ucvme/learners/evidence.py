@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ucvme.datasets.examples import Examples
 
-STEPS, RATE, FIRST_NOISE = 50, 0.2, -1.5
+STEPS, RATE, FIRST_NOISE = 20, 0.35, -1.5
 WEIGHT_PRIOR, LENGTH_PRIOR = 0.1, 0.5  # precisions that hold logarithms near their mean
 
 

@@ -9,7 +9,7 @@ from ucvme.predictors.blend import Blend, signs_of
 
 RESAMPLES, LEAST_SHARE = 20, 0.1  # a member with less is not worth its time at prediction
 KNOTS, MEDIAN_REACH, SPREAD_REACH = 32, 0.06, 0.15  # reaches are in shares of the rows
-LEAST_ROWS, LEAST_GAIN, EVEN_SPREAD = 40, 0.03, 0.3
+LEAST_ROWS, LEAST_GAIN, GRADES, EVEN_SPREAD = 40, 0.03, 10, 0.3
 
 
 def _shares(errors: np.ndarray, weights: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -60,7 +60,9 @@ def _one_target(
     medians, linked = _link(mean, labels, weights, knots)
     errors, linked_errors = np.abs(labels - mean), np.abs(labels - linked)
     enough = len(labels) >= LEAST_ROWS
-    pull = median and enough and linked_errors @ weights < (1 - LEAST_GAIN) * errors @ weights
+    # With few grades the median is far likelier to help, so it is the mean that must prove itself.
+    needed = -LEAST_GAIN if len(np.unique(labels)) <= GRADES else LEAST_GAIN
+    pull = median and enough and linked_errors @ weights < (1 - needed) * errors @ weights
     errors = linked_errors if pull else errors
     spreads, gains = np.full(KNOTS, errors.mean()), np.zeros(2)
     if enough:

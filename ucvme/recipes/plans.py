@@ -10,6 +10,7 @@ from ucvme.learners.columns import BesideColumns
 from ucvme.learners.distill import Distill, Pupil, TwoRounds
 from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.finetune import Finetune
+from ucvme.learners.folds import Folds
 from ucvme.learners.frozen import Frozen
 from ucvme.learners.logged import Logged
 from ucvme.learners.trees import Trees
@@ -49,7 +50,9 @@ def _one_method(config: Config) -> Learner:
 
 
 def _table_models(config: Config, facts: Facts) -> dict[str, Learner]:
-    models: dict[str, Learner] = {"kernel": Frozen((), config.seed)}
+    kernel = Frozen((), config.seed)
+    # Each fold tunes its own length scales, which are many enough to fit held-out labels.
+    models: dict[str, Learner] = {"kernel": Folds(kernel, kernel)}
     if config.effort != "quick":
         models["extra trees"] = Trees(boosted=False, seed=config.seed)
         models["boosting"] = Trees(boosted=True, seed=config.seed)
