@@ -6,6 +6,7 @@ from typing import Any
 # Loaded on first use, so that `ucvme --help` needs no torch and `ucvme.losses` nothing else.
 _HOMES = {
     "fit": "ucvme.fitting",
+    "compare": "ucvme.comparing",
     "register": "ucvme.methods",
     "load": "ucvme.inference.model",
     "UCVMERegressor": "ucvme.estimator",

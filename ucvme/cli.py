@@ -33,6 +33,14 @@ def _fit(**arguments: Any) -> None:
     log.info("See %s.", Path(arguments["out"]) / "report.html")
 
 
+def _compare(**arguments: Any) -> None:
+    from ucvme.comparing import compare
+
+    result = compare(**arguments)
+    print(json.dumps(result), flush=True)
+    log.info("\nSee %s.\n%s", Path(arguments["out"]) / "report.html", result["conclusion"])
+
+
 def _load(arguments: dict[str, Any]) -> Any:
     from ucvme.inference.model import load
 
@@ -40,7 +48,7 @@ def _load(arguments: dict[str, Any]) -> Any:
     return load(**{name: arguments.pop(name) for name in names if name in arguments})
 
 
-def _output_file(out: str, run: str, data: str | None = None) -> Path:
+def _output_file(out: str, run: str, data: str | None = None, flag: str = "--out") -> Path:
     """Check, before any work, that the result can be written and will destroy nothing."""
     from ucvme.datasets.paths import IMAGE_SUFFIXES, VIDEO_SUFFIXES
     from ucvme.inference.run_folder import OWN_FILES
@@ -48,10 +56,10 @@ def _output_file(out: str, run: str, data: str | None = None) -> Path:
     path = Path(out).resolve()
     is_media = path.suffix.lower() in IMAGE_SUFFIXES + VIDEO_SUFFIXES
     if is_media or (path.exists() and not path.is_file()):
-        raise UserError(f"--out {out} is a folder, a device or a media file. Name a plain file.")
+        raise UserError(f"{flag} {out} is a folder, a device or a media file. Name a plain file.")
     inputs = [Path(run) / name for name in OWN_FILES] + ([Path(data)] if data else [])
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise UserError(f"--out {out} is one of this command's inputs. Name another file.")
+        raise UserError(f"{flag} {out} is one of this command's inputs. Name another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -64,8 +72,21 @@ def _predict(out: str, **arguments: Any) -> None:
     write_table(_load(arguments).predict(**arguments), path)
 
 
-def _evaluate(**arguments: Any) -> None:
-    print(json.dumps(_load(arguments).evaluate(**arguments)))
+def _evaluate(report: str | None = None, **arguments: Any) -> None:
+    from ucvme.inference.evaluation import evaluate
+    from ucvme.inference.run_folder import read_history
+
+    run = arguments["run"]
+    if report and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--report {report} must end in .html.")
+    path = _output_file(report, run, arguments["data"], "--report") if report else None
+    model = _load(arguments)
+    scores, rows = evaluate(model, **arguments)
+    print(json.dumps(scores))
+    if path:
+        from ucvme.reporting.report import write_report
+
+        write_report(path, model, read_history(Path(run)), rows, scores, arguments.get("coverage"))
 
 
 def _suggest(out: str | None = None, **arguments: Any) -> None:
@@ -110,18 +131,25 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--coverage": {"type": float, "help": "Share of labels that intervals hold. Default: 0.9."},
     "--split": {"type": Literal["train", "val", "test"], "help": "Rows to score. Default: test."},
     "--by": {"action": "extend", "nargs": "+", "help": "Columns whose values are scored apart."},
+    "--report": {"help": "An .html file to write the scores and their figures to."},
     "--count": {"type": int, "help": "Rows to suggest. Default: 50."},
     "--device": {"help": "auto, cpu, cuda or cuda:N."},
     "--clips": {"type": Clips, "help": "Clips of each video: a count, or all."},
     "--precision": {"type": Precision, "help": "bf16 is faster, and exact to 2-3 digits."},
     "--steps": {"type": int, "help": "Optimiser steps."},
 }
+FITTING = "table --out! --root --unlabeled --config"
 SCORING = "run data --root --coverage --device --clips --precision"
 # A "!" marks a required flag.
 COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
-    "fit": (_fit, "Train on a table, or resume.", "table --out! --root --unlabeled --config"),
+    "fit": (_fit, "Train on a table, or resume.", FITTING),
     "predict": (_predict, "Write predictions with intervals.", f"{SCORING} --out!"),
-    "evaluate": (_evaluate, "Print scores on labelled rows, as JSON.", f"{SCORING} --split --by"),
+    "evaluate": (
+        _evaluate,
+        "Print scores on labelled rows, as JSON.",
+        f"{SCORING} --split --by --report",
+    ),
+    "compare": (_compare, "Judge a model against simpler ones, or resume.", FITTING),
     "suggest": (_suggest, "List the rows to label next.", "run data --root --count --out --device"),
     "export": (_export, "Write the model as ONNX.", "run --out --coverage"),
     "demo": (_demo, "Train on built-in data, with and without unlabelled rows.", "--out! --steps"),
@@ -139,7 +167,7 @@ def build_parser() -> Parser:
             extra = {"required": True} if flag != argument else {"default": SUPPRESS}
             plain = flag[0] != "-" or flag == "--config"
             command.add_argument(flag, **ARGUMENTS[flag], **({} if plain else extra))
-        if name == "fit":
+        if arguments == FITTING:
             add_flags(command, Columns)
             add_flags(command, Config)
         commands.add_subcommand(name, command, help=summary)

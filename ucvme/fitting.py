@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from ucvme.datasets.samples import Samples, read_samples
 from ucvme.datasets.tables import read_table, write_csv
 from ucvme.devices import choose_device, describe, precision_used
 from ucvme.errors import UserError, import_extra, require_paths
-from ucvme.inference.held_out import calibrate
-from ucvme.inference.model import Data, Model, load
+from ucvme.inference.held_out import calibrate, validation_rows
+from ucvme.inference.inputs import Data
+from ucvme.inference.model import Model, load
 from ucvme.inference.resuming import check_same_settings, data_digest
 from ucvme.inference.run_folder import SEEN, RunRecord, claimed, earlier_record, write_weights
 from ucvme.learners.base import History, Learner, Place, Watch
@@ -39,8 +40,18 @@ from ucvme.training.signals import stopping_on_signals
 log = logging.getLogger(__name__)
 
 
-def _sorted_out(settings: dict[str, Any]) -> tuple[Columns, nn.Module | None, dict[str, Any]]:
-    """The columns' roles, the user's own encoder, and the checked rest."""
+@dataclass(frozen=True)
+class Job:
+    """A table, read, and the checked settings that the user gave."""
+
+    samples: Samples
+    requested: dict[str, Any]
+    custom: nn.Module | None = None  # the user's own encoder
+
+
+def read_job(
+    table: Data, root: str | Path | None, unlabeled: str | Path | None, settings: dict[str, Any]
+) -> Job:
     roles = {f.name: settings.pop(f.name) for f in fields(Columns) if f.name in settings}
     columns, custom = Columns(target=roles.pop("target", []), **roles), None
     if isinstance(settings.get("encoder"), nn.Module):
@@ -51,7 +62,13 @@ def _sorted_out(settings: dict[str, Any]) -> tuple[Columns, nn.Module | None, di
         settings["options"] = own
     if columns.variance and not method.has_variance:
         raise UserError("--variance needs a method that models variance: ucvme or pseudo_label.")
-    return columns, custom, checked_settings(settings)
+    requested = checked_settings(settings)
+    choose_device(requested.get("device", "auto"))
+    if requested.get("tensorboard"):
+        import_extra("tensorboard", "tensorboard")
+    require_paths(root=root, unlabeled=unlabeled)
+    root, unlabeled = (None if path is None else Path(path) for path in (root, unlabeled))
+    return Job(read_samples(read_table(table), columns, root, unlabeled), requested, custom)
 
 
 def _write_history(out: Path, tensorboard: bool, stage: str, history: History) -> None:
@@ -119,7 +136,7 @@ def _train(
             model.seen.write(out / SEEN)
         write_csv(pd.DataFrame(history or {"step": []}), out / "history.csv")
         write_csv(held_out, out / "validation.csv")
-        write_report(out / "report.html", model, pd.DataFrame(history), held_out)
+        write_report(out / "report.html", model, pd.DataFrame(history), validation_rows(held_out))
         model.record.write(out)  # last: this is what marks the run as finished
         place.discard()
     return model
@@ -145,15 +162,21 @@ def fit(
     `learner` is your own, in place of the one that the settings describe. Runs that differ only in
     `unlabeled_weight` train their teachers once, if they name the same folder as `stages`.
     """
-    columns, custom, requested = _sorted_out(settings)
+    require_paths(out=out)
+    job = read_job(table, root, unlabeled, settings)
+    return run_job(job, None if out is None else Path(out), watch, learner, stages)
+
+
+def run_job(
+    job: Job,
+    out: Path | None = None,
+    watch: Watch | None = None,
+    learner: Learner | None = None,
+    stages: Path | None = None,
+) -> Model:
+    samples, custom, requested = job.samples, job.custom, dict(job.requested)
     machine = {name: requested.pop(name) for name in MACHINE_SETTINGS if name in requested}
     device = choose_device(machine.get("device", "auto"))
-    if machine.get("tensorboard"):
-        import_extra("tensorboard", "tensorboard")
-    require_paths(out=out, root=root, unlabeled=unlabeled)
-    out, root, unlabeled = (None if path is None else Path(path) for path in (out, root, unlabeled))
-    samples = read_samples(read_table(table), columns, root, unlabeled)
-
     with ExitStack() as stack:
         stack.enter_context(parallel.process_group(device))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))

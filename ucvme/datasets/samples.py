@@ -83,7 +83,11 @@ def row_names(table: Table, columns: Columns) -> list[str]:
     """What a user would call these rows."""
     if columns.input and table.find(columns.input):
         return list(table.text(columns.input))
-    return [f"row {number}" for number in table.frame.index]
+    names = [f"row {number}" for number in table.frame.index]
+    own = [n for n, meaning in columns.meanings.items() if meaning["role"] == "unused: identifier"]
+    for column in (name for name in [*own, columns.group] if name and table.find(name)):
+        return [f"{name}: {cell}" for name, cell in zip(names, table.text(column), strict=True)]
+    return names
 
 
 def read_split(table: Table, columns: Columns | None = None) -> np.ndarray:

@@ -16,6 +16,7 @@ from ucvme.inference.calibration import Calibration, limits, own_deviation, tied
 from ucvme.inference.familiarity import MOST_ROWS, Familiarity, appearance
 from ucvme.inference.inputs import Inputs
 from ucvme.inference.model import DEFAULT_COVERAGE, Model
+from ucvme.inference.scores import for_json
 from ucvme.inference.seen import SET_ASIDE, TRAINED, Seen
 from ucvme.predictors.scoring import Scorer
 
@@ -39,7 +40,9 @@ def _familiarity(model: Model, examples: Examples, rows: np.ndarray) -> Familiar
     return Familiarity.learn(seen, examples.units[rows])
 
 
-def _seen(samples: Samples, inputs: Inputs, split: Split, out_of_fold: Tensor) -> Seen:
+def _seen(
+    samples: Samples, inputs: Inputs, units: np.ndarray, split: Split, out_of_fold: Tensor
+) -> Seen:
     """The opinions of the rows that were set aside are still to be filled in."""
     in_fold = np.concatenate([split.labeled[:0], *split.folds])
     parts = [*split.folds, np.setdiff1d(split.labeled, in_fold), split.validation]
@@ -52,7 +55,7 @@ def _seen(samples: Samples, inputs: Inputs, split: Split, out_of_fold: Tensor) -
     opinions[:, : len(in_fold)] = out_of_fold.numpy()
     twinned = np.isin(digests[rows], digests[samples.split != "train"])
     keys = inputs.keys(rows, given[rows], numbered=True) if numbered else keys
-    return Seen(keys, rows, folds, twinned, opinions, np.array(numbered))
+    return Seen(keys, rows, units[rows], folds, twinned, opinions, np.array(numbered))
 
 
 def held_out_rows(
@@ -85,7 +88,7 @@ def calibrate(
     record, validation, inputs = model.record, split.validation, _inputs(model, samples, examples)
     labeled = np.union1d(split.labeled, validation)
     familiarity = _familiarity(model, examples, labeled)
-    seen = _seen(samples, inputs, split, out_of_fold)
+    seen = _seen(samples, inputs, examples.units, split, out_of_fold)
     opinion, unfamiliar = inputs.assess(model.predictor, familiarity, validation, warn=False)
     seen.opinions[:, seen.folds == SET_ASIDE] = opinion.numpy()
 
@@ -109,7 +112,11 @@ def calibrate(
     uses = [held_out.index.isin(rows), held_out["out_of_fold"]]
     held_out.insert(2, "purpose", np.select(uses, ["calibration", "fold"], "selection"))
     scores = model.score(validation_rows(held_out))
-    model.record = replace(record, result=record.result | {"val": scores})
+    suspect = [
+        {"name": name, "labels": list(map(for_json, labels))}
+        for name, labels in zip(samples.names(samples.suspect), samples.suspect_labels, strict=True)
+    ]
+    model.record = replace(record, result=record.result | {"val": scores, "suspect": suspect})
     return model, held_out
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 from torch import nn
 
@@ -102,6 +103,12 @@ def read_weights(folder: Path) -> Weights:
 
 def write_weights(folder: Path, predictor: nn.Module) -> None:
     save_tensors(folder / WEIGHTS, snapshot(predictor), f"format {FORMAT_VERSION}")
+
+
+def read_history(folder: Path) -> pd.DataFrame:
+    """Empty for a run that was copied without it."""
+    path = folder / "history.csv"
+    return pd.read_csv(path) if path.exists() else pd.DataFrame()
 
 
 def earlier_record(folder: Path) -> RunRecord | None:

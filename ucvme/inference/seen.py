@@ -29,6 +29,7 @@ class Seen:
 
     keys: np.ndarray
     positions: np.ndarray  # in the table that was fitted
+    units: np.ndarray  # equal for rows that stayed on one side of every split
     folds: np.ndarray
     twinned: np.ndarray  # whether that table had a copy of the row among its val or test rows
     opinions: np.ndarray  # [3, rows, targets], from a model that did not train on the row, or NaN

@@ -1,106 +1,211 @@
-"""One self-contained HTML page for a run. It holds names and numbers, and no input itself."""
+"""One self-contained page for a fit, an evaluation or a comparison. It holds no input itself."""
 
-import base64
-import io
-from html import escape
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from ucvme.files import write_text
 from ucvme.inference.calibration import Calibration
-from ucvme.inference.model import Model
+from ucvme.inference.model import DEFAULT_COVERAGE, Model
+from ucvme.inference.run_folder import RunRecord
+from ucvme.inference.scores import Scores, of_target
 from ucvme.reporting import plots
-from ucvme.reporting.account import account
+from ucvme.reporting.account import account, rows_line
+from ucvme.reporting.markup import Digits, element, figures, page, share, table
 
-HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<style>
-body {font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem}
-img {max-width: 100%} table {border-collapse: collapse; margin: .5rem 0; border: 0}
-th, td {padding: .2rem .8rem; text-align: right; border: 0; border-bottom: 1px solid #ddd;
-overflow-wrap: anywhere}
-</style>"""
-SCORES = {
-    "n": "Rows",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "r2": "R²",
-    "nll": "NLL",
-    "coverage": "90% coverage",
-    "interval_width": "Interval width",
+WORST = 10
+INTERVAL = "95% confidence interval"
+ARMS = {
+    "default": "This model",
+    "labels_only": "Without the unlabelled rows",
+    "simple": "A simple model",
+    "median": "Always the median",
 }
 
 
-def _table(frame: pd.DataFrame) -> str:
-    return frame.to_html(index=False, na_rep="", float_format="{:.4g}".format, escape=True)
+def _result(name: str, unit: str, scores: Scores, coverage: float) -> str:
+    show, groups = Digits(scores["mae"]), scores.get("per_group")
+    text = f"Predictions of {name} were off by {show(scores['mae'])}{unit} on average"
+    if scores["mae_interval"]:
+        text += f" ({INTERVAL} {show(scores['mae_interval'])})"
+    text += f", over {scores['n']:,} rows" + (f" in {groups['n']:,} groups." if groups else ".")
+    if scores["baseline_mae"] is not None:
+        text += f" Always guessing the median is off by {show(scores['baseline_mae'])}{unit}."
+    if scores["coverage"] is not None:
+        held = share(scores["coverage"])
+        text += f" The {100 * coverage:g}% prediction intervals held {held} of the true values."
+    return element("p", text, "lead")
 
 
-def _image(figure: Figure, description: str) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=110)
-    data = base64.b64encode(buffer.getvalue()).decode()
-    return f'<img alt="{description}" src="data:image/png;base64,{data}">'
+def _cautions(scores: Scores) -> Iterator[str]:
+    if count := scores["n_out_of_fold"]:
+        which = "These rows" if count == scores["n"] else f"{count:,} of these rows"
+        yield f"{which} trained the run, so each is scored by a model that was fitted without it."
+    if count := scores["n_unfamiliar"]:
+        yield (
+            f"Rows unlike those that trained the run: {count:,}. They count in the errors, but "
+            "have no prediction interval."
+        )
 
 
-def _target_section(
-    name: str, rows: pd.DataFrame, scores: dict[str, Any], calibration: Calibration
-) -> str:
-    figure = Figure((11, 3.4), layout="constrained")
-    left, middle, right = figure.subplots(1, 3)
-    plots.predicted_against_true(left, rows, "Predicted against true", name[:30])
-    # Calibration rows are covered by construction, so other rows are the test where there are any.
-    others = rows[rows["purpose"] == "selection"]
-    plots.coverage_curve(middle, others if len(others) else rows, calibration)
-    plots.error_by_uncertainty(right, rows)
-    note = (
-        f"The coverage plot is of the {len(others)} rows that did not calibrate."
-        if len(others)
-        else "These rows also calibrated the intervals; ucvme evaluate checks them on new rows."
+def _scores(scores: Scores) -> str:
+    show = Digits(scores["mae"])
+
+    def column(own: Scores) -> list[str]:
+        def bounded(key: str) -> str:
+            interval = own[f"{key}_interval"]
+            return show(own[key]) + (f" ({show(interval)})" if interval else "")
+
+        return [
+            f"{own['n']:,}",
+            *map(bounded, ("mae", "rmse", "bias")),
+            show(own["limits_of_agreement"]),
+            Digits(1)(own["r2"]),
+            show(own.get("interval_width")),
+        ]
+
+    names = ["Count", "Mean absolute error", "Root mean square error", "Bias (predicted − true)"]
+    names += ["95% limits of agreement", "R²", "Mean width of a prediction interval"]
+    columns = {"Each row": column(scores)}
+    if "per_group" in scores:
+        columns["Each group's mean"] = column(scores["per_group"])
+    note = f"Brackets hold {INTERVAL}s, from resampling whole groups."
+    return table(["Score", *columns], zip(names, *columns.values(), strict=True)) + element(
+        "p", note if "per_group" in scores else note.replace("whole groups", "the rows")
     )
-    errors = (rows["label"] - rows["prediction"]).abs()
-    worst = rows.loc[errors.nlargest(15).index, ["name", "label", "prediction", "lower", "upper"]]
-    return (
-        f"<h2>{escape(name)}, on held-out rows</h2>"
-        + _table(pd.DataFrame([{title: scores[key] for key, title in SCORES.items()}]))
-        + _image(figure, "Predictions, coverage and error by uncertainty")
-        + f"<p>{note}</p><h3>Largest errors</h3>{_table(worst)}"
+
+
+def _figures(name: str, rows: pd.DataFrame, scores: Scores, calibration: Calibration) -> str:
+    unit, limits = name[:24], scores["limits_of_agreement"] or []
+    is_circular = rows["out_of_fold"].any() or "calibration" in set(rows.get("purpose", ()))
+    coverage = "How often prediction intervals of each level held the true value. " + (
+        "Rows here also set the intervals' width, so only new rows can test it."
+        if is_circular
+        else "Under the line, they are too narrow."
     )
+    drawings: dict[str, Any] = {
+        "Each point is a row. A perfect prediction lies on the line.": partial(
+            plots.predicted_against_true, rows=rows, title="Predicted against true", unit=unit
+        ),
+        "The solid line is the bias, and the dashed lines are the limits of agreement.": partial(
+            plots.bland_altman, rows=rows, unit=unit, bias=scores["bias"], limits=limits
+        ),
+        coverage: partial(plots.coverage_curve, rows=rows, calibration=calibration),
+        "Errors should grow where the model says that it is less sure.": partial(
+            plots.error_by_uncertainty, rows=rows, unit=unit
+        ),
+    }
+    return figures(drawings)
 
 
-def _training_section(history: pd.DataFrame, result: dict[str, Any]) -> str:
-    scores = [name for name in ("val_mae", "val_rmse") if name in history]
-    terms = [name for name in history if name not in ("step", "seconds", "val_seconds", *scores)]
-    figure = Figure((11, 3.2), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    plots.learning_curves(left, history, terms, "Loss terms, unweighted")
-    if scores:
-        plots.learning_curves(right, history, scores, "Validation error")
-    else:
-        right.set_axis_off()
-    kept = f"<p>The weights are those of step {step}.</p>" if (step := result.get("best_step")) else ""
-    return "<h2>Training</h2>" + _image(figure, "Learning curves") + kept
+def _subgroups(by: dict[str, dict[str, Scores]], show: Digits) -> Iterator[str]:
+    keys = ("mae", "mae_interval", "bias")
+    for column, parts in by.items():
+        lines = [
+            [value, f"{own['n']:,}", *(show(own[key]) for key in keys), share(own["coverage"])]
+            for value, own in parts.items()
+            if own["n"]
+        ]
+        yield table([column, "Rows", "Mean error", INTERVAL, "Bias", "Coverage"], lines)
 
 
-def write_report(path: Path, model: Model, history: pd.DataFrame, held_out: pd.DataFrame) -> None:
-    record, scores = model.record, model.record.result["val"]
-    title = escape(f"{', '.join(record.columns.target)}: {record.config.method}")
-    parts = [HEAD, f"<title>{title}</title><h1>{title}</h1><h2>Rows, by purpose</h2>"]
-    parts.append(_table(pd.DataFrame([record.rows])))
+def _worst(rows: pd.DataFrame, show: Digits) -> str:
+    lines = []
+    for _, row in rows.loc[
+        (rows["label"] - rows["prediction"]).abs().nlargest(WORST).index
+    ].iterrows():
+        interval = "unfamiliar" if row["unfamiliar"] else show([row["lower"], row["upper"]])
+        lines.append([row["name"], show(row["label"]), show(row["prediction"]), interval])
+    return table(["Name", "True", "Predicted", "Prediction interval"], lines)
+
+
+def _suspects(record: RunRecord) -> Iterator[str]:
+    if suspects := record.result.get("suspect"):
+        yield element("h2", "Suspect labels")
+        yield element("p", "These are far from all the others, so they did not train. Check them.")
+        lines = (
+            [each["name"], *("" if y is None else f"{y:.12g}" for y in each["labels"])]
+            for each in suspects
+        )
+        yield table(["Name", *record.columns.target], lines)
+
+
+def _comparison(comparison: Scores) -> Iterator[str]:
+    models = comparison["models"]
+    show = Digits(models["default"]["mae"])
+    yield element("h2", "Against other models")
+    keys = ("mae", "mae_interval", "difference", "difference_interval")
+    lines = ([ARMS[arm], *(show(own.get(key)) for key in keys)] for arm, own in models.items())
+    yield table(["Model", "Mean error", INTERVAL, "Worse than this model by", INTERVAL], lines)
+    note = "All are scored on the same rows. A difference whose interval holds 0 may be chance."
+    yield element("p", f"{note} The simple model is {comparison['simple_model']}.")
+    caption = "If the line still falls at the right, more labels should help."
+    if comparison["learning_curve_model"] == "simple":
+        caption += " It is the simple model's, which costs little to fit again."
+    yield figures({caption: partial(plots.error_by_labels, points=comparison["learning_curve"])})
+
+
+def _training(record: RunRecord, history: pd.DataFrame) -> Iterator[str]:
+    yield element("h2", "How the model was made")
+    yield from (element("p", line) for line in [rows_line(record), *account(record)])
+    if len(history):
+        errors = [name for name in ("val_mae", "val_rmse") if name in history]
+        terms = [n for n in history if n not in ("step", "seconds", "val_seconds", *errors)]
+        curves = {
+            "The terms of the training loss, unweighted.": (terms, "Loss"),
+            "On the rows that pick the checkpoint.": (errors, "Validation error"),
+        }
+        yield figures(
+            {
+                caption: partial(plots.learning_curves, history=history, names=names, title=title)
+                for caption, (names, title) in curves.items()
+                if names
+            }
+        )
+    if step := record.result.get("best_step"):
+        yield element("p", f"The weights are those of step {step}.")
+    settings = ([name, getattr(record.config, name), by] for name, by in record.origins.items())
+    listed = table(["Setting", "Value", "From"], settings)
+    yield f'<details class="settings"><summary>Settings</summary>{listed}</details>'
+
+
+def _of_target(name: str, scores: Scores) -> Scores:
+    return scores["targets"][name] if "targets" in scores else scores
+
+
+def write_report(
+    path: Path,
+    model: Model,
+    history: pd.DataFrame,
+    rows: pd.DataFrame,
+    scores: Scores | None = None,
+    coverage: float | None = None,
+    comparison: Scores | None = None,
+) -> None:
+    """`rows` are held-out predictions beside their labels, and `scores` are theirs."""
+    record, scores = model.record, scores or model.score(rows)
+    opening, details = [], []
     targets = zip(record.columns.target, model.prefixes, record.calibration, strict=True)
     for name, prefix, calibration in targets:
-        own = {prefix + part: part for part in ("label", "prediction", "std", "lower", "upper")}
-        rows = held_out[["name", "purpose", *own]].rename(columns=own).dropna(subset="label")
-        own_scores = scores["targets"][name] if prefix else scores
-        parts.append(_target_section(name, rows, own_scores, calibration))
-    parts += [f"<p>{escape(line)}</p>" for line in account(record)]
-    if len(history):
-        parts.append(_training_section(history, record.result))
-    settings = [
-        {"setting": name, "value": str(getattr(record.config, name)), "from": origin}
-        for name, origin in record.origins.items()
-    ]
-    parts.append(f"<details><summary>Settings</summary>{_table(pd.DataFrame(settings))}</details>")
-    write_text(path, "\n".join(parts))
+        own = partial(_of_target, name)
+        if not own(scores)["n"]:
+            continue
+        labeled, show = of_target(rows, prefix), Digits(own(scores)["mae"])
+        unit = f" {record.columns.meanings.get(name, {}).get('unit') or ''}".rstrip()
+        opening.append(_result(name, unit, own(scores), coverage or DEFAULT_COVERAGE))
+        suffix = f": {name}" if prefix else ""
+        details += [element("h2", "Agreement with the true values" + suffix), _scores(own(scores))]
+        details.append(_figures(name, labeled, own(scores), calibration))
+        if "by" in scores:
+            by = {n: {v: own(s) for v, s in parts.items()} for n, parts in scores["by"].items()}
+            details += [element("h2", "Subgroups" + suffix), *_subgroups(by, show)]
+        details += [element("h2", "Largest errors" + suffix), _worst(labeled, show)]
+    if comparison:
+        opening.append(element("p", comparison["conclusion"], "lead"))
+        details[:0] = _comparison(comparison)
+    opening += [element("p", line) for line in _cautions(scores)]
+    parts = [*opening, *details, *_suspects(record), *_training(record, history)]
+    write_text(path, page(f"Predicting {', '.join(record.columns.target)}", parts))
