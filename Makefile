@@ -10,7 +10,7 @@ SCALE ?= paper
 GRID = --data "$(DATA)" --scale $(SCALE) $(if $(METHODS),--methods $(METHODS)) \
 	$(if $(LABELS),--labels $(LABELS)) $(if $(SEEDS),--seeds $(SEEDS)) $(FLAGS)
 
-.PHONY: install demo test test-slow lint reproduce-age reproduce-lvef tables bench gpu
+.PHONY: install demo test test-slow lint reproduce-age reproduce-lvef accuracy tables bench gpu
 
 install: $(INSTALLED)
 
@@ -43,8 +43,14 @@ reproduce-age: install
 reproduce-lvef: install
 	$(RUN) experiments.reproduce lvef $(GRID)
 
+accuracy: install
+	$(RUN) experiments.accuracy.run --data "$(DATA)" $(if $(SETS),--sets $(SETS)) \
+		$(if $(SEEDS),--seeds $(SEEDS)) $(FLAGS)
+	@$(RUN) experiments.accuracy.table $(FLAGS)
+
 tables: install
 	$(RUN) jupyter execute notebooks/*.ipynb
+	$(RUN) experiments.accuracy.table
 
 bench: install
 	$(RUN) experiments.benchmarks.run $(FLAGS)

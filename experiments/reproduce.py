@@ -9,11 +9,12 @@ from typing import Any
 from experiments.cells import HERE, Cell, attempt
 from experiments.datasets import camus
 from experiments.estimate import estimate_seconds
-from experiments.paper.records import CELL, SCALES, read_published
+from experiments.paper.records import BEST, CELL, read_published
 from experiments.tasks import PHANTOM, PHANTOM_LABELS, PHANTOM_SPLITS, TASKS
 from ucvme.cli import run_for_user
 from ucvme.errors import UserError, listing
 from ucvme.methods import all_methods
+from ucvme.recipes.presets import ENSEMBLE
 
 CAMUS_METHODS = ("ucvme", "supervised", "baseline")
 
@@ -23,7 +24,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("task", choices=("age", "lvef"))
     add("--data", default="data", help="folder or archive; for lvef also CAMUS or 'phantom'")
-    add("--scale", default="paper", help="a recipe in experiments/recipes: paper, cpu, …")
+    add("--scale", default="paper", help="paper, cpu, and for age also short or best")
     add("--methods", nargs="+", help="each may change the recipe, as in ucvme:dropout=0,draws=1")
     add("--labels", nargs="+", type=int)
     add("--seeds", nargs="+", type=int)
@@ -59,8 +60,8 @@ def _entries(args: argparse.Namespace) -> list[tuple[str, str, int]]:
         return [(m, variant, n) for n in args.labels or counts for m, _, variant in methods]
     if args.task == "camus":
         return [(m, "", n) for n in args.labels or counts for m in CAMUS_METHODS]
-    if args.scale not in SCALES:  # these are one recipe, not a comparison of methods
-        return [("ucvme", "", n) for n in args.labels or counts[:1]]
+    if args.scale == BEST:
+        return [(ENSEMBLE, "", n) for n in args.labels or counts[:1]]
     grid = _whole_grid(args.task)
     if args.labels:
         return [(m, "", n) for n in args.labels for m in dict.fromkeys(m for m, *_ in grid)]
@@ -95,7 +96,7 @@ def summary(cell: Cell, record: dict[str, Any]) -> str:
 
 def _announce(cells: list[Cell], estimate: bool) -> None:
     print(f"{len(cells)} runs to do:", *(cell.name for cell in cells), sep="\n  ", flush=True)
-    if estimate:
+    if estimate and all(cell.method != ENSEMBLE for cell in cells):  # it times one network
         seconds = estimate_seconds(cells)
         length = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
         print(f"Estimated time on this machine: {length}.", flush=True)

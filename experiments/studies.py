@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
 from ucvme.datasets.tables import read_table
 from ucvme.fitting import fit
@@ -76,19 +75,6 @@ def _real_table(path: Path, seed: int, labels: int) -> tuple[pd.DataFrame, ...]:
     return pool, pool.assign(y=pool["y"][:labels]), test
 
 
-def against_trees(seed: int, path: Path) -> Figures:
-    """Test MAE with 200 labels. The control has the unlabelled terms off."""
-    _, train, test = _real_table(path, seed, 200)
-    scores = fit(train, target="y", seed=seed).evaluate(test)
-    control = fit(train, target="y", seed=seed, unlabeled_weight=0).evaluate(test)
-    figures = {"default": scores["mae"], "control": control["mae"], "coverage": scores["coverage"]}
-    trees = {"forest": RandomForestRegressor, "boosting": HistGradientBoostingRegressor}
-    for name, kind in trees.items():
-        model = kind(random_state=seed).fit(train[:200].drop(columns="y"), train["y"][:200])
-        figures[name] = (model.predict(test.drop(columns="y")) - test["y"]).abs().mean()
-    return figures
-
-
 def suggestions(seed: int, path: Path) -> Figures:
     """Test MAE after adding 50 labels to 100: those that `suggest` names, or random ones."""
     pool, train, test = _real_table(path, seed, 100)
@@ -101,15 +87,14 @@ def suggestions(seed: int, path: Path) -> Figures:
 
 
 STUDIES: dict[str, Callable[..., Figures]] = {
-    study.__name__: study
-    for study in (label_variance, propensity, uneven_noise, against_trees, suggestions)
+    study.__name__: study for study in (label_variance, propensity, uneven_noise, suggestions)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("tables", nargs="*", type=Path, help="for against_trees and suggestions")
+    parser.add_argument("tables", nargs="*", type=Path, help="for suggestions")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     args = parser.parse_args()
     for table in [[path] for path in args.tables] or [[]]:

@@ -1,17 +1,14 @@
 """The data sets of the grids, and what each reports beyond the usual scores."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from filelock import FileLock
 from sklearn.metrics import roc_auc_score
-from torch import Tensor
 
 from experiments.datasets.camus import camus_table
 from experiments.datasets.echonet import echonet_table
@@ -21,7 +18,6 @@ from ucvme.datasets.images import digest
 from ucvme.files import cache_folder
 from ucvme.inference.model import Model
 from ucvme.inference.scores import point_scores
-from ucvme.methods.ucvme import UCVME
 
 PHANTOM, PHANTOM_SPLITS = "phantom", (1280, 200, 200)
 
@@ -49,33 +45,14 @@ def _errors(test: pd.DataFrame, target: str, predicted: np.ndarray) -> dict[str,
     return {"test_errors": " ".join(f"{error:.2f}" for error in errors)}
 
 
-@contextmanager
-def _own_means(model: Model) -> Iterator[list[list[Tensor]]]:
-    """Listen to each of UCVME's networks, so that scoring one alone needs no further pass."""
-    method, config = getattr(model.predictor, "method", None), model.record.config
-    one_pass = isinstance(method, UCVME) and config.inference == "fast" and not config.flip_average
-    networks: Any = method.networks if method and one_pass else []
-    means: list[list[Tensor]] = [[] for _ in networks]
-    with ExitStack() as hooks:
-        for network, heard in zip(networks, means, strict=True):
-            hook = network.heads[0].register_forward_hook(lambda _, __, y, to=heard: to.append(y))
-            hooks.enter_context(hook)
-        yield means
-
-
 def _age_scores(model: Model, table: pd.DataFrame, root: Path) -> dict[str, Any]:
     contents = table["image"].map(lambda name: digest((root / name).read_bytes()))
     is_test = table["split"] == "test"
     unseen = ~contents[is_test].isin(contents[table["split"] == "train"]).to_numpy()
-    with _own_means(model) as means:
-        scores, predicted = _scored(model, table[is_test], root)
-    ages, scaling = table["age"][is_test].to_numpy(), model.record.scaling
+    scores, predicted = _scored(model, table[is_test], root)
+    ages = table["age"][is_test].to_numpy()
     without = point_scores(ages[unseen], predicted[unseen])
     results = {"test": scores, "test_without_twins": {"n": int(unseen.sum())} | without}
-    if means:
-        alone = torch.cat([torch.cat(own)[:, 0] for own in means]).cpu().numpy()
-        alone = alone * scaling.scale + scaling.center
-        results["test_one_network"] = point_scores(np.tile(ages, len(means)), alone)
     return results | _errors(table[is_test], "age", predicted)
 
 

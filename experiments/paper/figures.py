@@ -32,10 +32,12 @@ def error_by_labels(results: Results, shares: dict[int, str], unit: str) -> Figu
     for scale in SCALES:
         runs = ours[ours["scale"] == scale].rename(columns={"test.mae": "mae"})
         runs = runs[runs.groupby("method")["labels"].transform("nunique") > 1]
+        if runs.empty and scale != "paper":
+            continue
         panels[f"Ours, {scale} scale" + (f", {_seeds(runs)}" if len(runs) else "")] = runs
     methods = list(dict.fromkeys(m for rows in panels.values() for m in rows["method"]))
-    figure, lines = Figure((12, 4), layout="constrained"), {}
-    for axes, (title, rows) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    figure, lines = Figure((4 * len(panels) + 1, 4), layout="constrained"), {}
+    for axes, (title, rows) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for method, own in rows.groupby("method"):
             curve, n = own.groupby("labels")["mae"].mean(), methods.index(method)
             style: dict[str, Any] = {"color": colormaps["tab10"](n % 10)}
@@ -55,9 +57,9 @@ def error_by_labels(results: Results, shares: dict[int, str], unit: str) -> Figu
 
 
 def pseudo_label_quality(results: Results) -> Figure:
-    """Figure 5, at the largest scale that has its data."""
+    """Figure 5, at the largest scale that has the data of both methods."""
     runs = results.ours.dropna(subset="pseudo_labels").query("variant == ''")
-    scale = next((name for name in SCALES if (runs["scale"] == name).any()), "paper")
+    scale = max(SCALES, key=lambda name: (runs["scale"] == name).sum())
     figure = Figure((11, 4), layout="constrained")
     colors = {"baseline": ORANGE, "baseline+consistency": BLUE}
     for moment, axes in enumerate(figure.subplots(1, 2, sharey=True)):

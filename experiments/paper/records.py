@@ -4,12 +4,22 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 CELL = ["method", "variant", "labels"]
-SCALES = ("paper", "cpu")  # the recipes that compare methods
+SCALES = ("paper", "cpu", "short")  # the recipes that compare methods, the largest first
+BEST = "best"  # our own default, which reproduces nothing
 COLUMNS = ["task", "scale", "synthetic", "seed", *CELL, "test.mae", "test.r2", "pseudo_labels"]
-COLUMNS += ["test_one_network.mae"]
+COLUMNS += ["hardware", "precision", "test_errors", "test_block_mae", "test_without_twins.mae"]
+COLUMNS += ["config.unlabeled_weight"]
+
+
+def read_records(folder: Path, columns: list[str]) -> pd.DataFrame:
+    """One row a run, with nested keys as in "test.mae". It has `columns` even if no run does."""
+    records = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    runs = pd.json_normalize(records)
+    return runs.reindex(columns=runs.columns.union(columns))
 
 
 def read_published(experiments: Path, task: str) -> pd.DataFrame:
@@ -17,9 +27,19 @@ def read_published(experiments: Path, task: str) -> pd.DataFrame:
     return published[published["task"] == task]
 
 
+def paired_errors(runs: pd.DataFrame) -> np.ndarray:
+    """[runs, test units]. If a run has only the means of interleaved blocks, all are so reduced."""
+    errors = [
+        np.array(rows.split() if isinstance(rows, str) else blocks, float)
+        for rows, blocks in zip(runs["test_errors"], runs["test_block_mae"], strict=True)
+    ]
+    units = min(map(len, errors))
+    return np.stack([pd.Series(own).groupby(lambda row: row % units).mean() for own in errors])
+
+
 @dataclass(frozen=True)
 class Results:
-    """`ours` has one row a run, with nested keys as in "test.mae". `published` has one a cell."""
+    """`ours` has one row a run, and `published` one a cell."""
 
     ours: pd.DataFrame
     published: pd.DataFrame
@@ -29,9 +49,7 @@ class Results:
         cls, experiments: Path, task: str, synthetic: bool = False, folder: str = "results"
     ) -> "Results":
         """Synthetic runs come with no published figure, so no table can set them side by side."""
-        paths = sorted((experiments / folder).glob("*.json"))
-        ours = pd.json_normalize([json.loads(path.read_text()) for path in paths])
-        ours = ours.reindex(columns=ours.columns.union(COLUMNS))
+        ours = read_records(experiments / folder, COLUMNS)
         published = read_published(experiments, task)
         return cls(
             ours[(ours["task"] == task) & (ours["synthetic"] == synthetic)],
@@ -43,4 +61,7 @@ class Results:
         return self.ours[matches.all(axis=1)]
 
     def printed(self, method: str, variant: str, labels: int) -> pd.DataFrame:
+        """For age, the paper's only supervised method is rndb."""
+        if method == "supervised" and method not in set(self.published["method"]):
+            method = "rndb"
         return self.published[(self.published[CELL] == [method, variant, labels]).all(axis=1)]

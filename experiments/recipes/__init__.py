@@ -8,6 +8,7 @@ import yaml
 from ucvme.config import Config, checked_settings
 from ucvme.datasets.source import Kind
 from ucvme.errors import UserError
+from ucvme.recipes.presets import ENSEMBLE
 from ucvme.recipes.resolve import Facts, inapplicable, resolve
 
 FOLDER = Path(__file__).parent
@@ -22,7 +23,8 @@ def recipe(task: str, scale: str, method: str, variant: str = "") -> dict[str, A
     per_method = yaml.safe_load((FOLDER / "methods.yaml").read_text()).get(name, {})
     changes = yaml.safe_load("{" + variant.replace("=", ": ") + "}")
     settings = yaml.safe_load(path.read_text()) | per_method.get(method, {}) | {"method": method}
-    unused = inapplicable(settings, _kind(task))  # one recipe serves every method
+    # One recipe serves every method.
+    unused = {} if method == ENSEMBLE else inapplicable(settings, _kind(task))
     return checked_settings({n: v for n, v in settings.items() if n not in unused} | changes)
 
 

@@ -1,2 +1,2 @@
-# The default recipe for images, scored in bf16 where the hardware has it.
-predict_precision: auto
+# What `ucvme fit` assembles when it is given nothing.
+{}

@@ -1,2 +1,0 @@
-# What `ucvme fit` does when it is given nothing.
-{}
