@@ -86,7 +86,7 @@ def summary(cell: Cell, record: dict[str, Any]) -> str:
     for split in ("val", "test", "test_without_twins", "test_many_clips", "test_one_frame"):
         if scores := record.get(split):
             text += f"\n  {split}: MAE {scores['mae']:.3f}, R² {scores['r2']:.3f}"
-        if scores and "bias" in scores:
+        if scores and "auc_under_40" in scores:
             text += (
                 ", bias {bias:.2f}, limits of agreement {lower_limit:.1f} to {upper_limit:.1f}, "
                 "AUC {auc_under_40} (EF < 40) and {auc_under_50} (EF < 50)"

@@ -14,16 +14,16 @@ import pandas as pd
 import pytest
 import torch
 from helpers import same_weights, save_image
-from torch import nn
 
 from experiments.cells import HERE, Cell
 from experiments.datasets import utkface
+from experiments.datasets.camus import camus_table
 from experiments.datasets.phantom import write_phantoms, write_video
 from experiments.pseudo_labels import PseudoLabelWatch
 from experiments.recipes import recipe, resolved
 from experiments.reproduce import main, parse_arguments, plan
 from experiments.tasks import TASKS
-from ucvme import UserError, fit
+from ucvme import UserError, fit, load
 from ucvme.datasets.examples import Outputs
 from ucvme.datasets.video import VideoSource
 from ucvme.methods import all_methods
@@ -151,15 +151,55 @@ def test_the_true_ages_of_unlabelled_faces_are_never_read(faces, tmp_path, monke
     assert listed.count("unknown") == 20 and same_weights(honest, run("blind"))
 
 
-def test_a_record_scores_each_network_alone(faces):
-    table, root = utkface.utkface_table(faces, 10)
-    model = fit(table, root=root, target="age", **recipe("age", "cpu", "ucvme", TINY))
-    recorded = TASKS["age"].test_scores(model, table, root)["test_one_network"]["mae"]
-    alone = []
-    for network in list(model.predictor.method.networks):
-        model.predictor.method.networks = nn.ModuleList([network])
-        alone.append(model.evaluate(table, root)["mae"])
-    assert alone[0] != alone[1] and recorded == pytest.approx(np.mean(alone), rel=1e-5)
+def run_one(task, data, folder, *arguments):
+    """The record of a grid of one cell, and its model."""
+    places = [f"--data={data}", f"--runs={folder / 'runs'}", f"--results={folder / 'results'}"]
+    main([task, *places, "--seeds=0", *arguments])
+    (path,), (run,) = (folder / "results").iterdir(), (folder / "runs").iterdir()
+    return path.name, json.loads(path.read_text()), load(run)
+
+
+def test_the_best_scale_is_the_assembled_default_and_records_each_test_error(faces, tmp_path):
+    (cell,) = plan(parse_arguments(["age", "--scale=best", "--seeds=0"]))
+    assert cell.settings == {"method": "ensemble", "seed": 0} and cell.score_test
+    quick = "--methods=ensemble:effort=quick,encoder=small_cnn,size=16"
+    _, record, model = run_one("age", faces, tmp_path, "--scale=best", "--labels=20", quick)
+    table, root = utkface.utkface_table(faces, 20)
+    test = model.predict(table[table["split"] == "test"], root)
+    errors = np.array(record["test_errors"].split(), float)
+    np.testing.assert_allclose(errors, (test["prediction"] - test["age"]).abs(), atol=0.0051)
+
+
+@pytest.fixture
+def hearts(tmp_path):
+    """A stand-in for CAMUS: 16 training and 4 test patients, each with two clips."""
+    rng, numbers = np.random.default_rng(0), np.arange(40)
+    for number in numbers:
+        write_video(tmp_path / f"{number}.avi", rng.integers(0, 256, (2, 16, 16), np.uint8), 25)
+    rows = {"file": [f"{n}.avi" for n in numbers], "y": 30 + numbers // 2, "patient": numbers // 2}
+    rows |= {"split": ["train"] * 32 + ["test"] * 8, "order": [*range(31, -1, -1), *[None] * 8]}
+    pd.DataFrame(rows).to_csv(tmp_path / "table.csv", index=False)
+    return tmp_path
+
+
+def test_camus_validates_on_whole_training_patients(hearts):
+    table, _ = camus_table(hearts, 8)
+    assert list(table["split"]) == ["val"] * 4 + ["train"] * 28 + ["test"] * 8
+    assert list(table.index[table["EF"].isna()]) == list(range(4, 24))
+    with pytest.raises(UserError, match="has 28 training clips"):
+        camus_table(hearts, 29)
+    cells = plan(parse_arguments(["lvef", f"--data={hearts}", "--seeds=0"]))
+    steps = {cell.method: cell.config.steps for cell in cells}
+    assert steps == {"ucvme": 25 * 40, "baseline": 25 * 40, "supervised": 45 * 20}
+
+
+def test_a_camus_record_is_named_apart_and_pairs_by_patient(hearts):
+    name, record, model = run_one("lvef", hearts, hearts, "--labels=8", f"--methods=ucvme:{TINY}")
+    test = model.predict(pd.read_csv(hearts / "table.csv")[32:], hearts)
+    by_patient = (test["prediction"] - test["y"]).abs().to_numpy().reshape(4, 2).mean(1)
+    assert name.startswith("camus-paper-ucvme") and record["task"] == "camus"
+    errors = np.array(record["test_errors"].split(), float)
+    np.testing.assert_allclose(errors, by_patient, atol=0.0051)
 
 
 def test_figure_5_bins_the_pseudo_labels_errors_by_their_variance(tmp_path):

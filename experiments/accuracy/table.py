@@ -57,7 +57,7 @@ def _row(runs: pd.DataFrame) -> dict[str, str]:
     for arm in ARMS:
         errors = runs["test.mae"][runs["method"] == arm]
         fewer = f" ({len(errors)})" if 0 < len(errors) < seeds else ""
-        row[arm] = _text(errors.mean(), "#.3g") + fewer
+        row[arm] = _text(errors.mean(), ".0f" if errors.mean() >= 99.95 else "#.3g") + fewer
     coverage = runs["test.coverage"][runs["method"] == "default"].mean()
     return row | {"Coverage": _text(coverage, ".1%")}
 
