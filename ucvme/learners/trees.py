@@ -13,12 +13,8 @@ from ucvme.predictors.trees import Forest
 # Each tree draws at most these many rows and columns, so that a large table costs little more.
 TREE_ROWS, TREE_COLUMNS = 4000, 64
 LEAST_LEAF = 2  # a leaf of one row would be a copy of its label
-
-
-def _rounded_down(thresholds: np.ndarray) -> np.ndarray:
-    """To float32. Rounded up, a threshold could land on the value that it is to send right."""
-    nearest = thresholds.astype(np.float32)
-    return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
+# A threshold between 1 and 3 lies on 2, which rounding would send another way on each device.
+MARGIN = 1e-4
 
 
 def _forest(trees: list[Any], gains: np.ndarray, level: np.ndarray) -> Forest:
@@ -33,7 +29,7 @@ def _forest(trees: list[Any], gains: np.ndarray, level: np.ndarray) -> Forest:
         "branches": np.concatenate(branches).ravel(),
     }
     numbers = {
-        "threshold": _rounded_down(np.concatenate([tree.threshold for tree in trees])),
+        "threshold": np.concatenate([tree.threshold for tree in trees]) + MARGIN,
         "value": np.concatenate([tree.value.ravel() for tree in trees]),
         "gains": gains,
         "level": level,
