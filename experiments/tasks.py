@@ -32,9 +32,10 @@ class Task:
 
 
 def _scored(model: Model, test: pd.DataFrame, root: Path) -> tuple[dict[str, Any], np.ndarray]:
-    outputs = model.outputs(model.read(test), root)
-    truth = test[model.record.columns.target].to_numpy()
-    return model.scores_for(outputs, truth, model.half_widths(None)), outputs.mean[:, 0]
+    """Every test row counts, as published, even one that repeats a training image."""
+    rows, label = model.predict(test, root), test[model.record.columns.target[0]]
+    rows = rows.assign(label=label, group=test.get("patient", test.index), out_of_fold=False)
+    return model.score(rows), rows["prediction"].to_numpy()
 
 
 def _errors(test: pd.DataFrame, target: str, predicted: np.ndarray) -> dict[str, str]:

@@ -66,7 +66,7 @@ def test_a_run_scores_the_test_rows_and_keeps_what_is_recorded(sets, tmp_path):
         pd.read_csv(sets / "tabular/made.csv"),
     )
     labels = rows["y"][rows["split"] == "train"].dropna()
-    errors = truth["y"][rows["split"] == "test"] - np.median(labels)
+    errors = truth["y"][rows["split"].to_numpy() == "test"] - np.median(labels)
     assert (len(labels), len(errors)) == (40, 50)
     path = tmp_path / "out/made-40-median-0.json"
     record = json.loads(path.read_text())

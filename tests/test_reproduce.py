@@ -198,6 +198,7 @@ def test_a_camus_record_is_named_apart_and_pairs_by_patient(hearts):
     test = model.predict(pd.read_csv(hearts / "table.csv")[32:], hearts)
     by_patient = (test["prediction"] - test["y"]).abs().to_numpy().reshape(4, 2).mean(1)
     assert name.startswith("camus-paper-ucvme") and record["task"] == "camus"
+    assert record["test"]["per_group"]["n"] == 4
     errors = np.array(record["test_errors"].split(), float)
     np.testing.assert_allclose(errors, by_patient, atol=0.0051)
 
