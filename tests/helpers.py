@@ -4,6 +4,7 @@ import json
 import struct
 import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,6 +13,8 @@ import torch
 from safetensors.torch import load_file
 
 from experiments.datasets.phantom import write_video
+from ucvme.datasets.images import ImageSource
+from ucvme.datasets.video import VideoSource
 from ucvme.methods import all_methods, method_class
 from ucvme.methods.base import Batch, Task
 from ucvme.models.build import Backbone
@@ -98,6 +101,27 @@ def same_weights(first, second):
 
 def record(run):
     return json.loads((run / "run.json").read_text())
+
+
+def pixels_of(model, paths):
+    spec, paths = model.record.inputs, [Path(path) for path in paths]
+    size, frames = spec.shape[-1], (spec.shape[1], spec.frame_step)
+    source = ImageSource(paths, size) if spec.kind == "image" else VideoSource(paths, size, *frames)
+    source.use(spec)
+    pixels = source.read(np.arange(len(paths))) / 255
+    source.close()
+    return pixels
+
+
+def assert_exported(path, inputs, expected):
+    """The ONNX file gives the columns of `predict`."""
+    import onnxruntime
+
+    names = ["prediction", "std", "lower", "upper"]
+    feed = {name: np.asarray(x, np.float32) for name, x in inputs.items()}
+    outputs = np.hstack(onnxruntime.InferenceSession(path).run(names, feed))
+    spread = expected.prediction.std()
+    np.testing.assert_allclose(outputs, expected[names], rtol=1e-5, atol=1e-3 * spread)
 
 
 def build(name, shape=(3,), targets=1, **settings):

@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import timm
 import torch
+from torch import nn
 
 from ucvme.cli import main
 
@@ -13,7 +14,12 @@ def _create_model(name, pretrained=False, *, real=timm.create_model, **options):
     tiny = {"embed_dim": 8, "num_heads": 2} if is_transformer else {"channels": (8, 8, 16, 16)}
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        return real(name, **options | tiny)
+        model = real(name, **options | tiny)
+    if is_transformer:  # as many stages as before, of which few do any work
+        model.blocks = nn.Sequential(
+            *(nn.Identity() if n % 8 else b for n, b in enumerate(model.blocks))
+        )
+    return model
 
 
 def standing_in():

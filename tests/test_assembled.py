@@ -9,18 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import feature_frame, record, same_weights, write_images
+from helpers import assert_exported, feature_frame, pixels_of, record, same_weights, write_images
 from safetensors.torch import load_file
 
 from experiments.datasets.phantom import write_video
 from ucvme import fit, load
 from ucvme.datasets.images import ImageSource
-from ucvme.datasets.video import VideoSource
-from ucvme.inference.export import OUTPUTS
+from ucvme.inference.run_folder import OWN_FILES
 from ucvme.learners import ensemble, frozen
 from ucvme.learners.base import Place
 from ucvme.learners.finetune import Finetune
@@ -73,20 +71,15 @@ def trainings(monkeypatch):
     return seen
 
 
-def first_fold(run, patients=6):
-    """`validation.csv` lists the folds in turn. A data frame's rows count from 1."""
-    return pd.read_csv(run / "validation.csv").row.to_numpy()[: 2 * patients] - 1
-
-
 def test_no_held_out_label_or_patient_reaches_a_folds_network_or_its_student(
-    pictures, trainings, even_shares, tmp_path, monkeypatch
+    pictures, trainings, even_shares, monkeypatch
 ):
-    # Only a few numbers, the shares and the kernel's weights, may be chosen on every label.
+    # The weights of the kernel's few blocks are chosen on every label, so they are held here.
     fixed = lambda kernels, _: (torch.ones(len(kernels)).double(), torch.tensor(-1.0))  # noqa: E731
     monkeypatch.setattr(frozen, "kernel_weights", fixed)
     settings = BRIEF | {"target_center": 120, "target_scale": 45}
-    fit(pictures, out=tmp_path, **settings)
-    held, count = first_fold(tmp_path), len(trainings)
+    seen = fit(pictures, **settings).seen
+    held, count = seen.positions[seen.folds == 0], len(trainings)
     patients = np.flatnonzero(pictures.patient_id.isin(pictures.patient_id[held]))
     spoiled = pictures.assign(y=pictures.y.mask(pictures.index.isin(held), 240 - pictures.y))
     fit(spoiled, **settings)
@@ -159,26 +152,12 @@ def assert_reloads_and_exports(model, run, table, inputs):
     assert expected.prediction.std() > 1
     pd.testing.assert_frame_equal(load(run).predict(table), expected)
     load(run).export(exported := run.parent / "model.onnx")
-    feed = {name: np.asarray(x, np.float32) for name, x in inputs.items()}
-    outputs = onnxruntime.InferenceSession(exported).run(list(OUTPUTS), feed)
-    for name, values in zip(OUTPUTS, outputs, strict=True):
-        np.testing.assert_allclose(values[:, 0], expected[name], rtol=2e-3, atol=0.02)
+    assert_exported(exported, inputs, expected)
 
 
 def shapes(run):
-    saved = {path.suffix for path in run.iterdir() if path.stem not in ("model", ".lock")}
-    assert saved == {".json", ".csv", ".html"}
+    assert {path.name for path in run.iterdir()} - {".lock"} == set(OWN_FILES)
     return {name: x.shape for name, x in load_file(run / "model.safetensors").items()}
-
-
-def pixels_of(model, paths):
-    spec, paths = model.record.inputs, [Path(path) for path in paths]
-    size, frames = spec.shape[-1], (spec.shape[1], spec.frame_step)
-    source = ImageSource(paths, size) if spec.kind == "image" else VideoSource(paths, size, *frames)
-    source.use(spec)
-    pixels = source.read(np.arange(len(paths))) / 255
-    source.close()
-    return pixels
 
 
 @pytest.mark.slow

@@ -1,18 +1,25 @@
 """The manual's commands and examples run, and its links lead somewhere."""
 
+import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import FILES, feature_frame
+from helpers import assert_exported, feature_frame, pixels_of, record
 
 from experiments.reproduce import parse_arguments, plan
+from ucvme import fit, load, methods
 from ucvme.cli import build_parser
-from ucvme.recipes import presets
+from ucvme.learners.ensemble import Ensemble
+from ucvme.learners.finetune import Finetune
+from ucvme.learners.trees import Trees
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,14 +34,9 @@ def pages_with(pattern):
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def tiny(requested, kind, *rest, real=presets.for_network):
-    small = FILES if kind == "image" else {}
-    return real(small | dict(requested), kind, *rest) | small | {"steps": 3}
-
-
 @pytest.fixture
-def readers_folder(tables, tmp_path, monkeypatch):
-    """The files that the manual speaks of. Defaults shrink, so that nothing is downloaded."""
+def readers_folder(tables, tiny_encoders, tmp_path, monkeypatch):
+    """The files that the manual speaks of. Encoders are tiny, and networks take three steps."""
     shutil.copytree(tables["image"].parent, tmp_path / "new_images")
     rows = pd.read_csv(tables["image"]).rename(columns={"y": "age"})
     rows["path"] = "new_images/" + rows["path"]
@@ -42,7 +44,13 @@ def readers_folder(tables, tmp_path, monkeypatch):
     rows.loc[:49, "age"] = range(50)
     rows.to_csv(tmp_path / "table.csv", index=False)
     rows[["path"]].to_csv(tmp_path / "new.csv", index=False)
-    monkeypatch.setattr(presets, "for_network", tiny)
+    shutil.copy(tables["table"], tmp_path / "features.csv")
+
+    def briefly(self, *given, learn=Finetune.learn):
+        return learn(replace(self, config=replace(self.config, steps=3)), *given)
+
+    monkeypatch.setattr(Finetune, "learn", briefly)
+    monkeypatch.setattr(methods, "_REGISTERED", methods.all_methods())
     monkeypatch.chdir(tmp_path)
 
 
@@ -73,6 +81,52 @@ def test_python_examples(page, readers_folder):
     names = {"X": rows[["a", "b"]], "y": rows["y"], "X_new": rows[["a", "b"]][:5]}
     for code in blocks(page, "python"):
         exec(code, names)
+
+
+def run_users_script(number):
+    code = blocks(ROOT / "docs/extending.md", "python")[number]
+    assert len(code.splitlines()) < 40
+    Path("mine.py").write_text(code)
+    return runpy.run_path("mine.py", run_name="__main__")
+
+
+def test_a_users_method_gets_its_option_and_exports(readers_folder):
+    run_users_script(0)
+    assert record(Path("pi"))["config"]["options"] == {"jitter": 0.2}
+    assert (pd.read_csv("pi/history.csv").agreement > 0).all()
+    rows = pd.read_csv("features.csv")
+    assert_exported("pi.onnx", {"input": rows[["a", "b"]]}, load("pi").predict(rows))
+
+
+def test_a_users_learner_is_calibrated_exports_and_joins_an_ensemble(readers_folder):
+    line, new = run_users_script(1)["RobustLine"](), feature_frame(300, seed=1)
+    scores = load("line").evaluate(new)
+    assert scores["mae"] < 0.25 and scores["coverage"] > 0.8  # the noise alone gives 0.16
+    assert_exported("line.onnx", {"input": new[["a", "b"]]}, load("line").predict(new))
+    both = Ensemble({"line": line, "trees": Trees(boosted=True, seed=0)})
+    assert fit("features.csv", target="y", learner=both).record.result["members"][0]["share"] > 0.5
+
+
+def test_a_users_encoder_exports_and_serves_frozen(readers_folder, tables):
+    encoder = run_users_script(2)["encoder"]
+    model, paths = load("own", encoder=encoder), pd.read_csv("new.csv").path
+    assert_exported("own.onnx", {"input": pixels_of(model, paths)}, model.predict("new.csv"))
+    fit(tables["image"], target="y", encoder=encoder, effort="quick", size=16, out="frozen")
+    assert load("frozen", encoder=encoder).record.result["val"]["r2"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("number", "run"), [(0, "pi"), (1, "line")])
+def test_another_process_loads_a_users_run_once_it_has_the_script(number, run, readers_folder):
+    expected = run_users_script(number)["model"].predict("features.csv").prediction[0]
+    code = f"import ucvme; print(ucvme.load('{run}').predict('features.csv').prediction[0])"
+    options = {"capture_output": True, "text": True, "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    bare, whole = (
+        subprocess.run([sys.executable, "-c", start + code], **options)
+        for start in ("", "import mine; ")
+    )
+    assert "import" in bare.stderr.lower().splitlines()[-1] and "UserError" in bare.stderr
+    assert float(whole.stdout) == pytest.approx(expected)
 
 
 @pages_with(r"\]\((?!http)")

@@ -269,6 +269,23 @@ def test_a_groups_labels_have_no_say_in_the_mix_that_calibrates_on_it():
     assert not plain[:, units == 8].equal(moved[:, units == 8])
 
 
+def test_a_folds_labels_have_no_say_in_how_its_teachers_are_mixed():
+    x, y = curved(90)
+    y[75:] = np.nan
+    examples = replace(examples_of(x, y), pool=np.arange(75, 90))
+    members, place = (
+        Ensemble({"trees": Trees(False, 0), "line": LeastSquares()}),
+        place_for(examples),
+    )
+    fits = members.fit_members(examples, place)
+    spoiled = np.where(np.arange(90) % FOLDS == 0, x[:, 1], y)[:, None]
+    plain, moved = (
+        members.blend(fits, each, place).pool
+        for each in (examples, replace(examples, targets=spoiled))
+    )
+    assert [a.equal(b) for a, b in zip(plain, moved, strict=True)] == [True] + [False] * FOLDS
+
+
 def test_an_ensemble_reports_each_members_error_and_keeps_only_those_with_a_share():
     x = curved(90)[0]
     y = x @ [1, -1, 0.5] + np.random.default_rng(1).normal(0, 0.05, 90)
