@@ -14,7 +14,8 @@ from ucvme.learners.finetune import Finetune
 
 
 def cells(page):
-    rows = re.findall(r"<tr>(.*?)</tr>", page.read_text())
+    """The rows of a page's tables, less the intervals in brackets."""
+    rows = re.findall(r"<tr>(.*?)</tr>", re.sub(r" \([^)]*\)</td>", "</td>", page.read_text()))
     return [[unescape(cell) for cell in re.findall(r"<t[dh]>(.*?)</t[dh]>", row)] for row in rows]
 
 
@@ -120,10 +121,9 @@ def test_reports_show_the_scores_and_name_suspect_labels(tmp_path, ucvme, refusa
     test = model.predict(frame[140:], coverage=0.8).eval("error = abs(prediction - y)")
     text, rows = page.read_text(), cells(page)
     assert f"Predictions of y were off by {test.error.mean():.3f} on average" in text
-    assert (
-        f"80% prediction intervals held {test.y.between(test.lower, test.upper).mean():.0%}" in text
-    )
+    assert f"held {test.y.between(test.lower, test.upper).mean():.0%}" in text
     assert ["<script>", "30", f"{test.error[::2].mean():.3f}"] in [row[:3] for row in rows]
+    assert f"80% prediction intervals were {(test.upper - test.lower).mean():.3f} wide" in text
     worst = test.error.idxmax()
     assert rows[rows.index(["Name", "True", "Predicted", "Prediction interval"]) + 1][0] == (
         f"row {worst + 2}: <b>{worst}"

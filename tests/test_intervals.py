@@ -6,9 +6,7 @@ import pytest
 from helpers import feature_frame, flags
 
 from experiments.studies import label_variance, propensity, uneven_noise
-from ucvme import fit
 from ucvme.inference.calibration import Calibration
-from ucvme.inference.suggest import spread_by_doubt
 
 
 def test_the_half_width_is_the_conformal_order_statistic():
@@ -61,33 +59,3 @@ def test_known_label_variance_lowers_the_error():
 def test_known_propensity_lowers_the_bias():
     result = propensity(seed=0)
     assert abs(result["bias with"]) < 0.5 * abs(result["bias without"])
-
-
-def test_suggest_names_an_unlabelled_training_row_from_each_band(tmp_path, ucvme):
-    frame = feature_frame(200)
-    frame.loc[frame.a > 0, "y"] = np.nan
-    model = fit(frame, target="y", folds=0, steps=20, out=tmp_path / "run")
-    frame.assign(split=["test"] * 100 + ["train"] * 100, id=range(200)).to_csv(
-        tmp_path / "t.csv", index=False
-    )
-    ucvme(
-        "suggest",
-        tmp_path / "run",
-        tmp_path / "t.csv",
-        "--count",
-        10,
-        "--out",
-        tmp_path / "next.csv",
-    )
-    chosen = pd.read_csv(tmp_path / "next.csv")
-    open_rows = model.predict(frame[100:].query("a > 0"))
-    bands = np.array_split(open_rows.prediction.sort_values().index, 10)
-    assert [chosen.id.isin(band).sum() for band in bands] == [1] * 10
-    assert len(chosen) == 10 and chosen.epistemic_std.is_monotonic_decreasing
-
-
-def test_suggestions_are_drawn_in_proportion_to_doubt():
-    doubt = np.tile([1.0, 3.0], 4000)
-    chosen = spread_by_doubt(np.arange(8000), doubt, 4000, seed=0)
-    assert (doubt[chosen] == 3).mean() == pytest.approx(0.75, abs=0.02)
-    assert list(spread_by_doubt(np.zeros(2), doubt[:2], 50, seed=0)) == [1, 0]

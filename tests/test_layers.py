@@ -5,7 +5,7 @@ PACKAGE = Path(__file__).parents[1] / "ucvme"
 LAYERS = (
     "errors files parallel progress setting config devices weights losses metrics utils models "
     "datasets methods predictors inference training learners recipes reporting fitting comparing "
-    "estimator demo cli __main__ __init__"
+    "importing estimator demo cli __main__ __init__"
 )
 
 

@@ -108,6 +108,12 @@ def _export(run: str, out: str | None = None, coverage: float | None = None) -> 
     log.info("Wrote %s.", path)
 
 
+def _import_checkpoint(**arguments: Any) -> None:
+    from ucvme.importing import import_checkpoint
+
+    import_checkpoint(**arguments)
+
+
 def _demo(**arguments: Any) -> None:
     from ucvme.demo import run_demo
 
@@ -120,6 +126,7 @@ def _clear_cache() -> None:
     log.info("Cleared %s.", folder)
 
 
+RGB = {"type": float, "nargs": 3}
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "table": {"help": "CSV, TSV, .xlsx or Parquet file with one row a sample."},
     "run": {"help": "A run folder."},
@@ -136,6 +143,12 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--device": {"help": "auto, cpu, cuda or cuda:N."},
     "--clips": {"type": Clips, "help": "Clips of each video: a count, or all."},
     "--precision": {"type": Precision, "help": "bf16 is faster, and exact to 2-3 digits."},
+    "file": {"help": "Their best.pt or checkpoint.pt."},
+    "--target": {"help": "The column that evaluate scores. Default: age, or EF for video."},
+    "--pixel-mean": RGB | {"help": "Red, green, blue, with white at 1. Default: their data's."},
+    "--pixel-deviation": RGB | {"help": "Likewise."},
+    "--target-center": {"type": float, "help": "Added to the output. Default: 35, or 0 for video."},
+    "--target-scale": {"type": float, "help": "Multiplies it first. Default: 11, or 1 for video."},
     "--steps": {"type": int, "help": "Optimiser steps."},
 }
 FITTING = "table --out! --root --unlabeled --config"
@@ -152,6 +165,11 @@ COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
     "compare": (_compare, "Judge a model against simpler ones, or resume.", FITTING),
     "suggest": (_suggest, "List the rows to label next.", "run data --root --count --out --device"),
     "export": (_export, "Write the model as ONNX.", "run --out --coverage"),
+    "import-checkpoint": (
+        _import_checkpoint,
+        "Make a run of a checkpoint from the UCVME authors' code.",
+        "file --out! --target --pixel-mean --pixel-deviation --target-center --target-scale",
+    ),
     "demo": (_demo, "Train on built-in data, with and without unlabelled rows.", "--out! --steps"),
     "clear-cache": (_clear_cache, "Delete the cache of decoded videos.", ""),
 }

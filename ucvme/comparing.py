@@ -209,7 +209,9 @@ class Study:
             "conclusion": conclusion(models, default.record.rows["unlabeled"]),
         }
         history = read_history(self.folder / "default")
-        write_report(self.folder / "report.html", default, history, rows, comparison=result)
+        # The page has the median's own arm, so it does without that of all the training labels.
+        shown = replace(default, record=replace(default.record, medians=[]))
+        write_report(self.folder / "report.html", shown, history, rows, comparison=result)
         write_json(self.folder / "comparison.json", result)
         return result
 

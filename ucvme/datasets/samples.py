@@ -137,10 +137,19 @@ def _learn_targets(
     return replace(columns, meanings=meanings), given, usable, odd
 
 
-def read_groups(table: Table, column: str) -> np.ndarray:
+def _read_groups(table: Table, column: str) -> np.ndarray:
     """A code for each group. A row with no group is one of its own."""
     text = categories(table, column)
     return np.where(text == "", len(text) + np.arange(len(text)), pd.factorize(text)[0])
+
+
+def groups_in(table: Table, column: str | None) -> np.ndarray:
+    """Of a later table, which may lack the run's column of groups."""
+    if column and table.find(column):
+        return _read_groups(table, column)
+    if column:
+        log.warning("%s has no column %r, so each row counts as a group.", table.name, column)
+    return np.arange(len(table))
 
 
 def _refuse_cut_groups(table: Table, column: str, groups: np.ndarray, split: np.ndarray) -> None:
@@ -191,7 +200,7 @@ def read_samples(
         propensity = table.numbers(columns.propensity)
         bad = ~np.isnan(targets).all(1) & ~((propensity >= 0) & (propensity <= 1))
         table.refuse(columns.propensity, bad, "Each label needs a propensity from 0 to 1.")
-    groups = read_groups(table, columns.group) if columns.group else None
+    groups = _read_groups(table, columns.group) if columns.group else None
     if columns.group and groups is not None and not asked_group:
         _refuse_cut_groups(table, columns.group, groups, split)
     log_meanings(table, columns)

@@ -12,7 +12,7 @@ import torch
 from ucvme.config import Columns
 from ucvme.datasets.readings import categories
 from ucvme.datasets.roles import split_column
-from ucvme.datasets.samples import read_groups, read_split, read_targets, row_names
+from ucvme.datasets.samples import groups_in, read_split, read_targets, row_names
 from ucvme.datasets.tables import Table, read_table
 from ucvme.errors import UserError, require
 from ucvme.inference.inputs import Data, opened
@@ -76,14 +76,6 @@ def _folds(seen: Seen, entries: np.ndarray, split: str | None, is_drawn: bool) -
     return np.where(seen.twinned[entries] & (split in ("val", "test")), SET_ASIDE, folds)
 
 
-def _groups(table: Table, column: str | None) -> np.ndarray:
-    if column and table.find(column):
-        return read_groups(table, column)
-    if column:
-        log.warning("%s has no column %r, so each row counts as a group.", table.name, column)
-    return np.arange(len(table))
-
-
 def evaluate(
     model: "Model",
     data: Data,
@@ -128,7 +120,7 @@ def evaluate(
         log.info("%d rows trained the run, so they are scored out of fold.", (folds >= 0).sum())
 
     about = {"name": row_names(table, record.columns), "out_of_fold": folds >= 0}
-    about["group"] = _groups(table, record.columns.group)
+    about["group"] = groups_in(table, record.columns.group)
     outputs = record.scaling.outputs(torch.from_numpy(opinion))
     rows = model.beside_labels(outputs, truth, widths, unfamiliar).assign(**about)[kept]
     scores = model.score(rows)

@@ -2,9 +2,11 @@
 
 import contextlib
 import io
+import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +20,15 @@ from ucvme.inference.run_folder import RunRecord
 from ucvme.predictors.base import Predictor
 
 OUTPUTS = ("prediction", "std", "lower", "upper")
+PIXELS = (
+    "RGB or all bands, divided by white unless that is null. A picture whose width / height is "
+    "aspect, or any if that is null, is resized to fill the square. Another is stretched by the "
+    "same ratio, centred and padded."
+)
+CELLS = (
+    "Raw numbers, with NaN for a gap. A category is its position in categories, or -1. "
+    "A time is in days since 1970 (UTC)."
+)
 
 
 class Standalone(nn.Module):
@@ -38,7 +49,40 @@ class Standalone(nn.Module):
         return tuple(outputs[name].float() for name in OUTPUTS)
 
 
-def export_onnx(whole: Standalone, path: Path) -> None:
+def _metadata(record: RunRecord, shapes: dict[str, Any], coverage: float) -> dict[str, str]:
+    """All that a caller needs beside the file. Each value is JSON, but for `columns`."""
+    spec, kept = record.inputs, ("name", "categories", "style")
+    axes = {"table": ["columns"], "image": ["bands", "height", "width"]}
+    axes["video"] = ["bands", "frames", "height", "width"]
+    layout = {
+        name: {
+            "axes": ["batch", *axes[spec.kind if name == "input" else "table"]],
+            "shape": [None, *shape],
+            "dtype": "float32",
+        }
+        for name, shape in shapes.items()
+    }
+    preprocessing: dict[str, Any] = {}
+    if spec.kind != "table":
+        preprocessing |= {"pixels": PIXELS, "white": spec.white, "aspect": spec.aspect}
+        preprocessing["padding"] = spec.mean
+    if spec.kind == "video":
+        preprocessing |= {"fps": spec.fps, "frame_step": spec.frame_step}
+    if spec.features:
+        features = [{key: each[key] for key in kept if key in each} for each in spec.features]
+        preprocessing |= {"cells": CELLS, "columns": features}
+    facts = {
+        "input_layout": layout,
+        "preprocessing": preprocessing,
+        "targets": record.columns.target,
+        "coverage": coverage,
+        "bounds": [each.bounds for each in record.calibration],
+    }
+    names = "\n".join(raw_names(spec.features))
+    return {"columns": names} | {name: json.dumps(value) for name, value in facts.items()}
+
+
+def export_onnx(whole: Standalone, path: Path, coverage: float) -> None:
     import_extra("onnxscript", "onnx")
     spec = whole.record.inputs
     names = raw_names(spec.features)
@@ -46,7 +90,8 @@ def export_onnx(whole: Standalone, path: Path) -> None:
     if names and spec.kind != "table":
         shapes["columns"] = (len(names),)
     batch = torch.export.Dim("batch")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
             whole.eval(),
@@ -58,6 +103,6 @@ def export_onnx(whole: Standalone, path: Path) -> None:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props["columns"] = "\n".join(names)
+    program.model.metadata_props.update(_metadata(whole.record, shapes, coverage))
     with atomic(path) as scratch:
         program.save(scratch, external_data=False)

@@ -159,7 +159,8 @@ class Model:
     def export(self, path: str | Path, coverage: float | None = None) -> None:
         """Write the model as ONNX, with its scaling and its intervals inside."""
         predictor = self.predictor if self.device.type == "cpu" else deepcopy(self.predictor).cpu()
-        export_onnx(Standalone(predictor, self.record, self.half_widths(coverage)), Path(path))
+        whole = Standalone(predictor, self.record, self.half_widths(coverage))
+        export_onnx(whole, Path(path), float(coverage or DEFAULT_COVERAGE))
 
 
 def load(

@@ -59,6 +59,11 @@ class Predictor(nn.Module):
         """Add the modules that the parts describe. Their weights are loaded afterwards."""
         return self
 
+    def embed(self, x: Tensor, *columns: Tensor) -> list[Tensor]:
+        """A [batch, width] for each model within, where rows that it takes as alike lie close."""
+        parts = [part for member in self.members.values() for part in member.embed(x)]
+        return parts or [x.flatten(1)]
+
     def describe(self) -> dict[str, Any]:
         return {
             "kind": type(self).__name__,

@@ -35,6 +35,9 @@ class Composite(Predictor):
 
 
 class Average(Composite):
+    def embed(self, x: Tensor, *columns: Tensor) -> list[Tensor]:
+        return next(iter(self.members.values())).embed(x)
+
     def forward(self, x: Tensor) -> Tensor:
         opinions = self.opinions(x)
         return pooled(opinions, opinions.new_full((len(opinions), 1), 1 / len(opinions)))

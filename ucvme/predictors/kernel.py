@@ -53,6 +53,10 @@ class Kernel(Predictor):
         parts = [waves(features[:, a:b], f) for (a, b), f in zip(self.spans, own, strict=False)]
         return torch.cat([features, *parts], dim=1)
 
+    def embed(self, x: Tensor, *columns: Tensor) -> list[Tensor]:
+        """Each feature counts by what it adds to the prediction."""
+        return [self.expand(self.members["features"](x)) * self.slopes[:, -1].norm(dim=1)]
+
     def by_fold(self, features: Tensor) -> Tensor:
         """[folds + 1, batch, targets]."""
         with torch.autocast(features.device.type, enabled=False):

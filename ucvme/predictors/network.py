@@ -10,6 +10,7 @@ from ucvme.datasets.augment import with_mirror
 from ucvme.methods import method_class
 from ucvme.methods.base import Task
 from ucvme.models.build import Backbone
+from ucvme.models.encoder import Encoder
 from ucvme.predictors.base import Predictor, Workshop, opinion
 
 
@@ -28,6 +29,12 @@ class Network(Predictor):
         self.method = method_class(config.method)(backbone, config, Task(**self.task))
         self.has_variance = self.method.has_variance
         return self
+
+    def embed(self, x: Tensor, *columns: Tensor) -> list[Tensor]:
+        """What its first encoder hands to the heads."""
+        encoders = [module for module in self.modules() if isinstance(module, Encoder)]
+        h = self.method.trunk(x)
+        return [encoders[0](h) if encoders else h.flatten(1)]
 
     def forward(self, x: Tensor) -> Tensor:
         method, config = self.method, self.method.config

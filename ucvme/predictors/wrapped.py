@@ -29,6 +29,9 @@ class Beside(Predictor):
 
     has_variance = True
 
+    def embed(self, x: Tensor, *columns: Tensor) -> list[Tensor]:
+        return [*self.members["files"].embed(x), *columns]
+
     def forward(self, x: Tensor, columns: Tensor) -> Tensor:
         seen = self.members["files"](x)
         with torch.autocast(x.device.type, enabled=False):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -72,12 +73,16 @@ class Digits:
 
     def __call__(self, value: float | Sequence[float] | None) -> str:
         if isinstance(value, Sequence):
-            return "–" if any(map(math.isnan, value)) else " to ".join(map(self, value))
+            return "–" if any(map(math.isnan, value)) else "\u00a0to\u00a0".join(map(self, value))
         if value is None or math.isnan(value):
             return "–"
         places = 2 - math.floor(math.log10(self.error or 1))
         text = f"{value:.3g}" if places > 6 else f"{value:z,.{max(places, 0)}f}"
         return text.replace("-", "−")
+
+    def with_interval(self, scores: dict[str, Any], key: str) -> str:
+        interval = scores.get(f"{key}_interval")
+        return self(scores.get(key)) + (f" ({self(interval)})" if interval else "")
 
 
 def share(value: float | None) -> str:

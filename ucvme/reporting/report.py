@@ -26,7 +26,7 @@ ARMS = {
 }
 
 
-def _result(name: str, unit: str, scores: Scores, coverage: float) -> str:
+def _result(name: str, unit: str, scores: Scores, coverage: float, rows: pd.DataFrame) -> str:
     show, groups = Digits(scores["mae"]), scores.get("per_group")
     text = f"Predictions of {name} were off by {show(scores['mae'])}{unit} on average"
     if scores["mae_interval"]:
@@ -35,8 +35,10 @@ def _result(name: str, unit: str, scores: Scores, coverage: float) -> str:
     if scores["baseline_mae"] is not None:
         text += f" Always guessing the median is off by {show(scores['baseline_mae'])}{unit}."
     if scores["coverage"] is not None:
-        held = share(scores["coverage"])
-        text += f" The {100 * coverage:g}% prediction intervals held {held} of the true values."
+        width = f"{show(scores['interval_width'])}{unit}"
+        text += f" The {100 * coverage:g}% prediction intervals were {width} wide on average"
+        held = f", and held {share(scores['coverage'])} of the true values."
+        text += "." if _set_the_intervals(rows) else held
     return element("p", text, "lead")
 
 
@@ -55,13 +57,9 @@ def _scores(scores: Scores) -> str:
     show = Digits(scores["mae"])
 
     def column(own: Scores) -> list[str]:
-        def bounded(key: str) -> str:
-            interval = own[f"{key}_interval"]
-            return show(own[key]) + (f" ({show(interval)})" if interval else "")
-
         return [
             f"{own['n']:,}",
-            *map(bounded, ("mae", "rmse", "bias")),
+            *(show.with_interval(own, key) for key in ("mae", "rmse", "bias")),
             show(own["limits_of_agreement"]),
             Digits(1)(own["r2"]),
             show(own.get("interval_width")),
@@ -72,18 +70,22 @@ def _scores(scores: Scores) -> str:
     columns = {"Each row": column(scores)}
     if "per_group" in scores:
         columns["Each group's mean"] = column(scores["per_group"])
-    note = f"Brackets hold {INTERVAL}s, from resampling whole groups."
+    note = f"Brackets hold {INTERVAL}s, from resampling "
+    note += "whole groups." if "per_group" in scores else "the rows."
     return table(["Score", *columns], zip(names, *columns.values(), strict=True)) + element(
-        "p", note if "per_group" in scores else note.replace("whole groups", "the rows")
+        "p", note
     )
+
+
+def _set_the_intervals(rows: pd.DataFrame) -> bool:
+    return bool(rows["out_of_fold"].any()) or "calibration" in set(rows.get("purpose", ()))
 
 
 def _figures(name: str, rows: pd.DataFrame, scores: Scores, calibration: Calibration) -> str:
     unit, limits = name[:24], scores["limits_of_agreement"] or []
-    is_circular = rows["out_of_fold"].any() or "calibration" in set(rows.get("purpose", ()))
     coverage = "How often prediction intervals of each level held the true value. " + (
         "Rows here also set the intervals' width, so only new rows can test it."
-        if is_circular
+        if _set_the_intervals(rows)
         else "Under the line, they are too narrow."
     )
     drawings: dict[str, Any] = {
@@ -102,14 +104,19 @@ def _figures(name: str, rows: pd.DataFrame, scores: Scores, calibration: Calibra
 
 
 def _subgroups(by: dict[str, dict[str, Scores]], show: Digits) -> Iterator[str]:
-    keys = ("mae", "mae_interval", "bias")
     for column, parts in by.items():
         lines = [
-            [value, f"{own['n']:,}", *(show(own[key]) for key in keys), share(own["coverage"])]
+            [
+                value,
+                f"{own['n']:,}",
+                show.with_interval(own, "mae"),
+                show(own["bias"]),
+                share(own["coverage"]),
+            ]
             for value, own in parts.items()
             if own["n"]
         ]
-        yield table([column, "Rows", "Mean error", INTERVAL, "Bias", "Coverage"], lines)
+        yield table([column, "Rows", "Mean absolute error", "Bias", "Coverage"], lines)
 
 
 def _worst(rows: pd.DataFrame, show: Digits) -> str:
@@ -137,10 +144,12 @@ def _comparison(comparison: Scores) -> Iterator[str]:
     models = comparison["models"]
     show = Digits(models["default"]["mae"])
     yield element("h2", "Against other models")
-    keys = ("mae", "mae_interval", "difference", "difference_interval")
-    lines = ([ARMS[arm], *(show(own.get(key)) for key in keys)] for arm, own in models.items())
-    yield table(["Model", "Mean error", INTERVAL, "Worse than this model by", INTERVAL], lines)
-    note = "All are scored on the same rows. A difference whose interval holds 0 may be chance."
+    lines = (
+        [ARMS[arm], show.with_interval(own, "mae"), show.with_interval(own, "difference")]
+        for arm, own in models.items()
+    )
+    yield table(["Model", "Mean absolute error", "Worse than this model by"], lines)
+    note = f"All are scored on the same rows. A difference whose {INTERVAL} holds 0 may be chance."
     yield element("p", f"{note} The simple model is {comparison['simple_model']}.")
     caption = "If the line still falls at the right, more labels should help."
     if comparison["learning_curve_model"] == "simple":
@@ -150,7 +159,9 @@ def _comparison(comparison: Scores) -> Iterator[str]:
 
 def _training(record: RunRecord, history: pd.DataFrame) -> Iterator[str]:
     yield element("h2", "How the model was made")
-    yield from (element("p", line) for line in [rows_line(record), *account(record)])
+    origin = record.result.get("imported_from")
+    first = f"It was imported from {origin}." if origin else rows_line(record)
+    yield from (element("p", line) for line in [first, *account(record)])
     if len(history):
         errors = [name for name in ("val_mae", "val_rmse") if name in history]
         terms = [n for n in history if n not in ("step", "seconds", "val_seconds", *errors)]
@@ -195,7 +206,7 @@ def write_report(
             continue
         labeled, show = of_target(rows, prefix), Digits(own(scores)["mae"])
         unit = f" {record.columns.meanings.get(name, {}).get('unit') or ''}".rstrip()
-        opening.append(_result(name, unit, own(scores), coverage or DEFAULT_COVERAGE))
+        opening.append(_result(name, unit, own(scores), coverage or DEFAULT_COVERAGE, labeled))
         suffix = f": {name}" if prefix else ""
         details += [element("h2", "Agreement with the true values" + suffix), _scores(own(scores))]
         details.append(_figures(name, labeled, own(scores), calibration))
