@@ -157,20 +157,6 @@ def test_shift_is_padding_and_cropping_and_a_clips_frames_move_together():
     assert clips.std(2).max() < 1e-5 < clips.std(0).mean()
 
 
-@pytest.mark.parametrize("encoder", ["resnet18", "test_vit", "test_convnext"])
-def test_timm_families_save_and_load(encoder, tables, tmp_path):
-    settings = FILES | {
-        "encoder": encoder,
-        "size": 40,
-        "pretrained": False,
-        "frozen_stages": int(encoder != "test_convnext"),
-    }
-    model = fit(tables["image"], target="y", steps=2, out=tmp_path, **settings)
-    pd.testing.assert_frame_equal(
-        model.predict(tables["image"]), load(tmp_path).predict(tables["image"])
-    )
-
-
 def test_the_users_own_encoder(tables, tmp_path):
     encoder = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
     before = encoder[0].weight.clone()

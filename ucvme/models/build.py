@@ -30,7 +30,8 @@ def _width(name: str, parts: Parts, shape: tuple[int, ...]) -> int:
         width = whole(torch.zeros(1, *shape)).shape[1]
     except (RuntimeError, AssertionError, ValueError) as error:
         raise UserError(
-            f"The encoder {name} cannot take inputs of shape {list(shape)}: {first_line(error)}"
+            f"The encoder {name} cannot take inputs of shape {list(shape)}: {first_line(error)}\n"
+            "Give the --size that it was made for, or another encoder."
         ) from None
     whole.train()
     return width

@@ -1,6 +1,7 @@
 """Image encoders, cut into stages."""
 
 import logging
+import re
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -80,6 +81,15 @@ def published(name: str) -> Any:
         if ":" not in name and timm.is_model(name):
             return timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
     raise UserError(f"Unknown encoder {name!r}. Give a timm model's name, such as resnet18.")
+
+
+def is_resnet(name: str) -> bool:
+    """Whether the model is cut into a ResNet's stages. Some of that name are built otherwise."""
+    if not re.match(r"resnet\d", name):
+        return False
+    import timm
+
+    return timm.models.is_model_in_modules(name, ["resnet"])
 
 
 @cache

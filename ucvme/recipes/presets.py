@@ -4,13 +4,12 @@ They depend on the kind of input, the encoder's family and the number of labels;
 particular to a data set. docs/defaults.md describes them.
 """
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from ucvme.datasets.source import Kind
 from ucvme.models.build import CUSTOM, FROM_SCRATCH
-from ucvme.models.images import CLIP, is_plain_transformer, published
+from ucvme.models.images import CLIP, is_plain_transformer, is_resnet, published
 
 Settings = dict[str, Any]
 MAX_CROSS_CONFORMAL_LABELS = 500
@@ -43,10 +42,6 @@ COMMON: Settings = {
 
 def clip(value: float, low: int, high: int) -> int:
     return int(min(max(value, low), high))
-
-
-def is_resnet(encoder: str) -> bool:
-    return bool(re.match(r"resnet\d", encoder))
 
 
 def _default_encoder(kind: Kind, on_gpu: bool, pretrained: bool) -> str:

@@ -10,6 +10,7 @@ from ucvme.errors import UserError
 from ucvme.methods import method_class
 from ucvme.methods.options import MethodOptions
 from ucvme.methods.ucvme import UCVME
+from ucvme.models.images import is_resnet
 from ucvme.models.options import EncoderOptions
 from ucvme.recipes import members, presets
 from ucvme.recipes.presets import Settings
@@ -68,7 +69,7 @@ def _makes_bulk_labels(requested: Mapping[str, Any], kind: Kind, preset: Setting
         if requested["pseudo_labels"] == "bulk" and not is_possible:
             raise UserError("--pseudo-labels bulk is for UCVME on images. Use fast or sampled.")
         return requested["pseudo_labels"] == "bulk"
-    is_measured = "adapter_rank" in preset or presets.is_resnet(preset["encoder"])
+    is_measured = "adapter_rank" in preset or is_resnet(preset["encoder"])
     return is_possible and is_measured and requested.get("pretrained", True)
 
 
