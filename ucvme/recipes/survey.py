@@ -50,10 +50,7 @@ def with_harmless(
     encoder = place(nn.Sequential(*backbone.parts[0], backbone.parts[1]), device).eval()
     rescale = backbone.trunk.to(device).rescale
     encode = autocast(device, config.precision)(lambda x: encoder(rescale(x)))
-    labeled, batches = examples.labeled, Batches(examples, config, device)
-    rows = labeled[np.unique(examples.units[labeled], return_index=True)[1]]
-    passed = sorted(
-        parallel.gather(harmless_augmentations(sorted(candidates), batches, rows, encode))[0]
-    )
+    found = harmless_augmentations(sorted(candidates), Batches(examples, config, device), encode)
+    passed = sorted(parallel.gather(found)[0])
     log.info("Augmentations that the labels show harmless: %s.", listing(passed) or "none")
     return replace(facts, harmless=passed)

@@ -16,9 +16,9 @@ from ucvme.datasets.augment import augment
 from ucvme.datasets.batches import Batches
 from ucvme.devices import in_fast_layout
 
-PROBE_ROWS = 384
+PROBE_ROWS, LEAST_GROUPS = 384, 20
 TRIAL_STRENGTHS = {"flip": 0.5, "shift": 0.09, "rotate": 0.15, "color": 0.45, "erase": 0.375}
-MIN_SKILL, KEPT_SKILL, ERROR_GROWTH, ERROR_SLACK = 0.05, 0.5, 1.25, 0.01
+MIN_SKILL, KEPT_SKILL, ERROR_GROWTH, ERROR_SLACK = 0.05, 0.5, 1.75, 0.01
 
 
 def _descriptions(x: Tensor, encode: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -30,20 +30,23 @@ def _descriptions(x: Tensor, encode: Callable[[Tensor], Tensor]) -> list[Tensor]
     return [encode(in_fast_layout(x)).float(), thumbnail, torch.cat(moments, dim=1)]
 
 
-def _left_out_error(kernel: Tensor, labels: Tensor) -> float:
-    """The least leave-one-out squared error of a few ridges."""
+def _held_out_error(kernel: Tensor, labels: Tensor, groups: Tensor) -> float:
+    """The least leave-one-group-out squared error of a few ridges, in closed form."""
     values, vectors = torch.linalg.eigh(kernel)
-    scaled = (vectors / (values + ridge) for ridge in np.logspace(-4, 1, 11))
-    residuals = (each @ (vectors.T @ labels) / (each * vectors).sum(1) for each in scaled)
-    return min(each.square().mean().item() for each in residuals)
+    errors = []
+    for ridge in np.logspace(-4, 1, 6):
+        inverse = (vectors / (values + ridge)) @ vectors.T
+        within_groups = inverse * (groups[:, None] == groups)
+        errors.append(torch.linalg.solve(within_groups, inverse @ labels).square().mean().item())
+    return min(errors)
 
 
-def _unexplained(features: Tensor, labels: Tensor) -> float:
-    """The least leave-one-out squared error over two kernels, as a share of the variance."""
+def _unexplained(features: Tensor, labels: Tensor, groups: Tensor) -> float:
+    """The least held-out squared error over two kernels, as a share of the variance."""
     features, labels = features.double(), labels.double() - labels.mean()
     distances = torch.cdist(features, features).square()
     kernels = (torch.exp(-distances / (w * distances.mean()).clamp_min(1e-30)) for w in (1, 8))
-    error = min(_left_out_error(kernel + 1, labels) for kernel in kernels)
+    error = min(_held_out_error(kernel + 1, labels, groups) for kernel in kernels)
     return error / max(labels.square().mean().item(), 1e-30)
 
 
@@ -51,27 +54,29 @@ def _unexplained(features: Tensor, labels: Tensor) -> float:
 def harmless_augmentations(
     candidates: Collection[str],
     batches: Batches,
-    rows: np.ndarray,
     encode: Callable[[Tensor], Tensor],
 ) -> set[str]:
-    """`rows` are labelled training rows, no two of one group. Every target must agree."""
+    """Judged on the labelled training rows, leaving out a group at a time. Targets must agree."""
     trials: dict[str, dict[str, float]] = {"clean": {}} | {
         name: {name: TRIAL_STRENGTHS[name]} for name in candidates
     }
     described: dict[str, list[list[Tensor]]] = {name: [] for name in trials}
     answers = []
-    for batch in batches.plain(rows, PROBE_ROWS):
-        answers.append((batch.target, batch.mask))
+    for batch in batches.plain(batches.examples.labeled, PROBE_ROWS):
+        answers.append((batch.target, batch.mask, batch.index))
         for name, strengths in trials.items():
             described[name].append(_descriptions(augment(batch.views["weak"], strengths), encode))
-    labels, known = (torch.cat(part).cpu() for part in zip(*answers, strict=True))
-    if known.sum(0).min() < 20:
+    labels, known, rows = (torch.cat(part).cpu() for part in zip(*answers, strict=True))
+    groups = torch.from_numpy(batches.examples.units[rows.numpy()])
+    if min(len(groups[has].unique()) for has in known.T) < LEAST_GROUPS:
         return set()
 
     def errors(name: str) -> np.ndarray:
         kinds = [torch.cat(part).cpu() for part in zip(*described[name], strict=True)]
         targets = zip(labels.T, known.T, strict=True)
-        return np.array([min(_unexplained(f[has], y[has]) for f in kinds) for y, has in targets])
+        return np.array(
+            [min(_unexplained(f[has], y[has], groups[has]) for f in kinds) for y, has in targets]
+        )
 
     clean = errors("clean")
     if (clean > 1 - MIN_SKILL).any():
