@@ -8,6 +8,8 @@ from helpers import QUICK, feature_frame
 
 from experiments.datasets.phantom import write_video
 from ucvme import UserError, fit, load
+from ucvme.datasets.features import FeatureSource
+from ucvme.datasets.tables import read_table
 
 
 def people(count, seed):
@@ -40,6 +42,15 @@ def test_few_held_out_rows_are_unfamiliar(table_model):
     assert list(predicted)[-3:] == ["lower", "upper", "unfamiliar"]
     assert predicted.unfamiliar.mean() < 0.02
     assert predicted.lower.isna().equals(predicted.unfamiliar)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_zeros_are_familiar_in_a_column_that_had_them(seed):
+    rng = np.random.default_rng(seed)
+    cells = pd.DataFrame({"slag": rng.uniform(20, 300, 40).round(1) * (rng.random(40) < 0.5)})
+    source = FeatureSource(read_table(cells), ["slag"])
+    source.use(source.learn_spec(np.arange(40)))
+    assert not source.unfamiliar()["slag"].any()
 
 
 def test_many_long_tailed_columns_raise_few_alarms():

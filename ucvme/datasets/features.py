@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ucvme.datasets.readings import (
+    FEW_VALUES,
     MAX_CATEGORIES,
     categories,
     category_positions,
@@ -43,7 +44,7 @@ def _numeric_spec(values: np.ndarray) -> dict[str, Any]:
         "has_gaps": len(present) < len(values),
         "unknown": 1 - len(present) / len(values),
         "least": float(np.abs(present[present != 0]).min(initial=np.abs(present).max())),
-        "usual": float(np.median(np.abs(present))),
+        "usual": float(np.median(np.abs(present[present != 0]))) if present.any() else 0.0,
     }
 
 
@@ -103,24 +104,29 @@ def _outside_the_others(values: np.ndarray) -> np.ndarray:
     return beyond
 
 
-def _far_outside(values: np.ndarray, feature: dict[str, Any]) -> np.ndarray:
-    """Well beyond the training range, or a small fraction of a size that was always large."""
+def _outside(values: np.ndarray, feature: dict[str, Any], margin: float) -> np.ndarray:
+    """Beyond the training range by `margin` times it, or far smaller than any training value."""
     low, high = (feature["mean"] + feature["deviation"] * feature["knots"][i] for i in (0, -1))
-    margin = (high - low) * feature.get("margin", LEAST_MARGIN) + 1e-6 * max(abs(low), abs(high))
+    room = (high - low) * margin + 1e-6 * max(abs(low), abs(high))
     least, sizes = feature.get("least", low), np.abs(values)
-    shrunk = ((sizes > 0) | (low > 0)) & (sizes < least / SHRUNK) & (least > (high - low) / 100)
-    return (values < low - margin) | (values > high + margin) | shrunk
+    had_zeros = low < least / 2  # `low` is rounded, so a zero may have come back as 1e-16
+    shrunk = (sizes < least / SHRUNK) & (least > (high - low) / 100) & ~((sizes == 0) & had_zeros)
+    return (values < low - room) | (values > high + room) | shrunk
 
 
-def _is_all_wrong(raw: np.ndarray, strange: np.ndarray, feature: dict[str, Any]) -> bool:
-    """A cell that is usual alone is wrong in a column that is mostly strange, empty or tiny."""
+def _is_all_wrong(raw: np.ndarray, feature: dict[str, Any]) -> bool:
+    """Cells that are usual alone are wrong in a column that is all unknown, or on another scale."""
     if len(raw) < WHOLE_COLUMN:
         return False
     named = [place for place, category in enumerate(feature.get("categories", [])) if category]
     unknown = ~np.isin(raw, named) if "categories" in feature else np.isnan(raw)
     if unknown.all():
         return feature.get("unknown", 0) ** len(raw) < 1e-6
-    return strange.mean() > 2 / 3 or 0 < np.nanmax(np.abs(raw)) < feature.get("usual", 0) / SHRUNK
+    values = raw[~unknown & (raw != 0)]  # zero is zero in any unit
+    if "usual" not in feature or "time" in feature["style"] or len(pd.unique(values)) < FEW_VALUES:
+        return False
+    is_tiny = np.abs(values).max() < feature["usual"] / SHRUNK
+    return bool(is_tiny or _outside(values, feature, 0).mean() > 2 / 3)
 
 
 class FeatureSource(Source):
@@ -177,9 +183,10 @@ class FeatureSource(Source):
                 gaps[gaps] = categories(self.table.rows(rows[gaps]), feature["name"]) == ""
                 strange = (raw < 0) & ~gaps & (not feature.get("has_rare"))
             else:
-                gaps, strange = np.isnan(raw), _far_outside(raw, feature)
+                gaps = np.isnan(raw)
+                strange = _outside(raw, feature, feature.get("margin", LEAST_MARGIN))
             strange |= gaps & (not feature.get("has_gaps"))
-            marks[feature["name"]] = strange | _is_all_wrong(raw, strange, feature)
+            marks[feature["name"]] = strange | _is_all_wrong(raw, feature)
         return marks
 
     def use(self, spec: InputSpec) -> None:
