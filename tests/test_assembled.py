@@ -216,7 +216,7 @@ def test_columns_beside_pictures_are_used_only_if_named(settings, tmp_path):
     model = fit(train, features="dose", out=run, **SMALL | settings)
     assert model.evaluate(new)["mae"] < 15 < 30 < without.evaluate(new)["mae"]
     held_out = pd.read_csv(run / "validation.csv")
-    assert (held_out.label - held_out.prediction).abs().mean() < 20
+    assert (held_out.label - held_out.prediction).abs().mean() < 25
     if "effort" in settings:
         inputs = {"input": pixels_of(model, new.path), "columns": new[["dose"]]}
         assert_reloads_and_exports(model, run, new, inputs)

@@ -40,7 +40,7 @@ def find_problems(data: Path, wanted: list[str] | None) -> list[Problem]:
     for path in sorted(data.glob("*/table.csv")):
         found[path.parent.name] = path, kind_of([path.parent / pd.read_csv(path)["file"][0]])
     if not found:
-        raise UserError(f"{data} holds no set. docs/results.md says how to lay one out.")
+        raise UserError(f"{data} holds no set. data/README.md says how to lay one out.")
     problems = []
     for name, _, count in (entry.partition(":") for entry in wanted or found):
         if name not in found:

@@ -1,4 +1,4 @@
-"""Over simulated studies with groups: how often the MAE's interval holds the true MAE, and how often
+"""Do the intervals of scores, and the verdicts of compare, hold over simulated studies?"""
 the paired interval of two equally good models leaves out 0."""
 
 import argparse

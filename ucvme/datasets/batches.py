@@ -137,7 +137,8 @@ class Batches:
         views = {}
         for name, raw in drawn.items():
             if (view := name.removeprefix(f"{half}/")) != name:
-                strong = self.config.strong_augment if view == "strong" else {}
+                is_strong = view == "strong" or (half == "labeled" and self.config.strong_labels)
+                strong = self.config.strong_augment if is_strong else {}
                 views[view] = self.standardize(raw, self.config.augment | strong)
         return self._batch(drawn[half], views)
 

@@ -21,6 +21,7 @@ class InputOptions:
     epoch_passes: int = setting("Times that an epoch shows each labelled row.", 1, 1, 1000)
     augment: dict[str, float] = setting(f"Strengths of {', '.join(AUGMENTATIONS)} in every view.")
     strong_augment: dict[str, float] = setting("Further augmentation of a student's view.")
+    strong_labels: bool = setting("Labelled rows get the strong augmentation too.", False)
     target_center: float | None = setting("Networks fit (y - center) / scale.", None)
     target_scale: float | None = setting("Unset: the labels' own deviation.", None, 1e-30)
 

@@ -17,7 +17,7 @@ from ucvme.learners.folds import Folds, cross_fit
 from ucvme.predictors.base import Predictor
 
 LEAST_LEAD = 0.02  # of the held-out error: what a dear step or a dear member has to gain
-LEAST_POOL = 1500
+LEAST_POOL = 1200
 BACKING = 0.4  # the share that a frozen encoder needs for its network to be trained too
 log = logging.getLogger(__name__)
 

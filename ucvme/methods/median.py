@@ -7,6 +7,7 @@ from ucvme.config import Config
 from ucvme.methods import register
 from ucvme.methods.base import Batch, Task, Terms
 from ucvme.methods.supervised import Supervised
+from ucvme.methods.teaching import taught, taught_views
 from ucvme.models.build import Backbone
 
 
@@ -16,7 +17,8 @@ class Median(Supervised):
 
     def __init__(self, backbone: Backbone, config: Config, task: Task) -> None:
         super().__init__(backbone, config, task)
-        self.unlabeled_views = ("strong",) if config.pseudo_labels == "bulk" else ()
+        if config.pseudo_labels == "bulk":
+            self.unlabeled_views = taught_views(config)
 
     def _errors(self, x: Tensor, target: Tensor) -> Tensor:
         return F.smooth_l1_loss(self.network(x, self.drop)[0], target, reduction="none", beta=0.1)
@@ -25,5 +27,5 @@ class Median(Supervised):
         return {"regression": batch.average(self._errors(batch.views["weak"], batch.target))}
 
     def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
-        assert batch.taught is not None
-        return {"unlabeled_regression": self._errors(batch.views["strong"], batch.taught[0]).mean()}
+        with taught(batch, self, lambda x: self.network(x)[0]) as (mean, _):
+            return {"unlabeled_regression": self._errors(batch.views["strong"], mean).mean()}

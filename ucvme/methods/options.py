@@ -15,6 +15,9 @@ class MethodOptions:
     pseudo_labels: Literal["sampled", "fast", "bulk"] = setting(
         "The mean of the draws; one pass with dropout off; or, for images, made once, by a teacher."
     )
+    teacher_share: float = setting(
+        "Of a bulk pseudo-label. The rest is the students' own, from a weak view.", 1.0, 0, 1
+    )
     consistency: bool = setting("Use the uncertainty-consistency terms.", True)
     shared_variance: bool = setting("As the authors' code; false is the paper's Eq. 3.", True)
     likelihood: Literal["gaussian", "laplace", "absolute", "damped"] = setting(

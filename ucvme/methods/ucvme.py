@@ -11,6 +11,7 @@ from ucvme.config import Config
 from ucvme.losses import UCVMELoss
 from ucvme.methods import register
 from ucvme.methods.base import Batch, Method, Prediction, Task, Terms
+from ucvme.methods.teaching import taught, taught_views
 from ucvme.models.build import Backbone
 from ucvme.models.dropout import FixedDropout
 from ucvme.models.encoder import statistics_held
@@ -22,7 +23,8 @@ from ucvme.models.streams import side_by_side
 class UCVME(Method):
     """Two MC-dropout networks learn from their joint pseudo-labels and agree on uncertainty."""
 
-    reads = ("draws", "pseudo_labels", "consistency", "shared_variance", "likelihood", "inference")
+    reads = ("draws", "pseudo_labels", "teacher_share", "consistency", "shared_variance")
+    reads += ("likelihood", "inference")
     has_variance = True
     unlabeled_views: tuple[str, ...] = ("weak", "strong")
 
@@ -37,7 +39,7 @@ class UCVME(Method):
             likelihood=config.likelihood,
         )
         if config.pseudo_labels == "bulk":
-            self.unlabeled_views = ("strong",)
+            self.unlabeled_views = taught_views(config)
         elif not (config.strong_augment or config.token_drop):
             self.unlabeled_views = ("weak",)
 
@@ -61,10 +63,13 @@ class UCVME(Method):
             draws = [network.suffix(h, self.drop) for _ in range(self.config.draws)]
         return torch.stack(draws).mean(0)
 
+    def _joint_mean(self, x: Tensor) -> Tensor:
+        return torch.stack(side_by_side(x.device, lambda net: net(x)[0], self.networks)).mean(0)
+
     def unlabeled_terms(self, batch: Batch, labeled: Batch) -> Terms:
         if batch.taught is not None:
-            mean, log_var = batch.taught
-            return self.loss.unlabeled_terms(self._both(batch.views["strong"]), (mean, log_var))
+            with taught(batch, self, self._joint_mean) as pseudo_label:
+                return self.loss.unlabeled_terms(self._both(batch.views["strong"]), pseudo_label)
         weak, strong = batch.views["weak"], batch.views.get("strong")
         each, networks = partial(side_by_side, weak.device), self.networks
         # The paper's single view updates BatchNorm's averages, as its authors' code does. Averages

@@ -42,7 +42,8 @@ class Predictor(nn.Module):
     has_variance = False
 
     def __init_subclass__(cls) -> None:
-        Predictor.kinds[cls.__name__] = cls
+        if not cls.__module__.startswith("torch."):  # an export makes proxies of the same name
+            Predictor.kinds[cls.__name__] = cls
 
     def __init__(self, members: dict[str, "Predictor"] | None = None, **parts: Any) -> None:
         super().__init__()

@@ -69,16 +69,20 @@ def first_round(name: str, kind: Kind, labels: int) -> Settings:
     settings |= {"frozen_stages": 0, "depth": 3, "lr": 1e-3, "head_lr": 2e-3, "dropout": 0.0}
     if kind == "video":
         return settings | {"batch": 8, "steps": clip(0.6 * labels, 400, 4000)}
-    return settings | {"size": 96, "flip_average": True, "steps": clip(labels, 600, 6000)}
+    settings |= {"size": 96, "flip_average": True, "strong_labels": True}
+    return settings | {"steps": clip(labels, 600, 6000)}
 
 
 def second_round(name: str, first: Settings) -> Settings:
-    """It goes on from the first, on labels and pseudo-labels."""
-    taught = {"pseudo_labels": "bulk", "unlabeled_weight": 2.0, "ramp": 0.0}
+    """A fold's network goes on from its first round, on labels and pseudo-labels."""
+    settings = first | {"pseudo_labels": "bulk", "ramp": 0.0, "unlabeled_batch": first["batch"]}
+    settings["steps"] = round(0.6 * first["steps"])
     if name == LARGE:
-        return first | taught | {"steps": round(0.6 * first["steps"]), "unlabeled_batch": 16}
-    rows = 2 * first["batch"]
-    return first | taught | {"steps": round(0.6 * first["steps"]), "unlabeled_batch": rows}
+        return settings | {"unlabeled_weight": 2.0}
+    return settings | {"unlabeled_weight": 1.0, "teacher_share": 0.3}
 
 
-PAIR: Settings = {"method": "ucvme", "likelihood": "absolute"}
+def pair(name: str, second: Settings) -> Settings:
+    """Two of the folds' networks go on together, with every label."""
+    steps = second["steps"] * (1 if name == LARGE else 2)
+    return second | {"method": "ucvme", "likelihood": "absolute", "steps": steps}

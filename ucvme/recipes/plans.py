@@ -85,7 +85,7 @@ class Assembly:
         if self.facts.kind == "video":
             first |= {name: getattr(self.config, name) for name in ("size", "frames", "frame_step")}
         second = members.second_round(name, first)
-        trial, pair = (self._member(each) for each in (second, second | members.PAIR))
+        trial, pair = (self._member(each) for each in (second, members.pair(name, second)))
         seed = (self.config.seed + 1) % 2**32
         backer = f"frozen {name}" if name == LARGE else None
         return Pupil(

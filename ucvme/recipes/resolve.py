@@ -49,7 +49,7 @@ def inapplicable(settings: Mapping[str, Any], kind: Kind) -> dict[str, str]:
     unread = [entry.name for entry in fields(MethodOptions)][1:-1]
     if not method.unlabeled_views:
         unread += UNLABELED
-    if "strong" not in method.unlabeled_views:
+    if "strong" not in method.unlabeled_views and not settings.get("strong_labels"):
         unread.append("strong_augment")
     reasons = {n: f"{name} does not use it" for n in unread if n not in method.reads}
     if kind != "video":
