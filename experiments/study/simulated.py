@@ -1,5 +1,4 @@
 """Do the intervals of scores, and the verdicts of compare, hold over simulated studies?"""
-the paired interval of two equally good models leaves out 0."""
 
 import argparse
 import logging
