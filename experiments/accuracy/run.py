@@ -17,12 +17,12 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from experiments.accuracy.sets import Problem, find_problems
 from experiments.benchmarks.ratios import run_python
 from experiments.cells import HERE, environment, source_commit
-from ucvme import load
+from ucvme import fit, load
 from ucvme.cli import run_for_user
 from ucvme.files import write_json
 from ucvme.inference.scores import point_scores
 
-FLAGS = {"default": [], "control": ["--unlabeled-weight=0"], "quick": ["--effort=quick"]}
+SETTINGS = {"default": {}, "control": {"unlabeled_weight": 0}, "quick": {"effort": "quick"}}
 TREES = {"forest": RandomForestRegressor, "boosting": HistGradientBoostingRegressor}
 ARMS = {
     "image": ("median", "plain", "quick", "default", "control"),
@@ -41,33 +41,39 @@ def _timed(*arguments: object) -> tuple[str, dict[str, float]]:
 
 
 def _ours(
-    table: pd.DataFrame, root: Path, folder: Path, flags: list[str], device: str
+    table: pd.DataFrame, root: Path, folder: Path, settings: dict[str, Any], stages: Path | None
 ) -> dict[str, Any]:
+    """With `stages`, the default and its control train their teachers once, and are not timed."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     table.to_csv(path := folder.with_suffix(".csv"), index=False)
-    is_resumed = folder.exists()
-    places = [path, f"--root={root}", f"--out={folder}", f"--device={device}"]
-    cost = _timed("-m", "ucvme", "fit", *places, "--target=y", *flags)[1]
-    model = load(folder, device)
+    is_resumed, settings, cost = folder.exists(), settings | {"root": root, "out": folder}, {}
+    if stages:
+        fit(path, target="y", stages=stages, **settings)
+    else:
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+        cost = _timed("-m", "ucvme", "fit", path, "--target=y", *flags)[1]
+    model = load(folder, settings["device"])
     predicted = model.predict(table[table["split"] == "test"], root)
-    truth = table["y"][predicted.index]
+    truth, has_interval = table["y"][predicted.index], predicted["lower"].notna()
     scores = point_scores(truth.to_numpy(), predicted["prediction"].to_numpy()) | {
         "n": len(truth),
-        "coverage": truth.between(predicted["lower"], predicted["upper"]).mean(),
+        "n_unfamiliar": int(predicted["unfamiliar"].sum()),
+        "coverage": truth.between(predicted["lower"], predicted["upper"])[has_interval].mean(),
         "interval_width": (predicted["upper"] - predicted["lower"]).mean(),
         "constant_width": 2 * (truth - predicted["prediction"]).abs().quantile(0.9),
     }
     result = model.record.result
-    chosen = {name: result.get(name) for name in ("val", "members", "unlabeled_used")}
+    chosen = {name: result.get(name) for name in ("val", "members", "teachers_mae", "unlabeled_used")}
     return {"test": scores} | chosen | ({} if is_resumed else cost)
 
 
 def measure(problem: Problem, arm: str, seed: int, args: argparse.Namespace) -> dict[str, Any]:
     table = problem.table(seed)
-    if arm in FLAGS:
+    if arm in SETTINGS:
         folder = args.runs / f"{problem.name}-{problem.labels}-{arm}-{seed}"
-        flags = [*FLAGS[arm], f"--seed={seed}"]
-        return _ours(table, problem.path.parent, folder, flags, args.device)
+        settings = SETTINGS[arm] | {"seed": seed, "device": args.device}
+        stages = args.runs / "stages" if args.untimed else None
+        return _ours(table, problem.path.parent, folder, settings, stages)
     if arm == "plain":
         flags = [f"--labels={problem.labels}", f"--seed={seed}"]
         printed, cost = _timed(args.baseline, problem.path, *flags)
@@ -91,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
                 record |= {"commit": source_commit()} | measure(problem, arm, seed, args)
                 if args.untimed:
                     record.pop("seconds", None)
-                device = args.device if arm in FLAGS else "cpu"
+                device = args.device if arm in SETTINGS else "cpu"
                 write_json(path, record | environment(device, "auto"))
             mae = json.loads(path.read_text())["test"]["mae"]
             print(f"{path.stem}: MAE {mae:.4g}", file=sys.stderr, flush=True)
