@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers import feature_frame, flags
 
-from experiments.studies import label_variance, propensity, uneven_noise
+from experiments.study.noise import label_variance, propensity, uneven_noise
 from ucvme.inference.calibration import Calibration
 
 

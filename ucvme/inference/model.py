@@ -64,9 +64,6 @@ class Model:
             opinion, unfamiliar = inputs.assess(self.predictor, record.familiarity, rows)
         return record.scaling.outputs(opinion), unfamiliar
 
-    def outputs(self, table: Table, root: str | Path | None) -> Outputs:
-        return self.assess(table, root)[0]
-
     def half_widths(self, coverage: float | None) -> list[float]:
         """Each target's, in deviations. Too few calibration rows is an error if `coverage` was
         asked for; under the default, it leaves the interval out and says so."""
@@ -75,9 +72,10 @@ class Model:
         widths = [calibration.half_width(level) for calibration in self.record.calibration]
         if math.inf in widths:
             have = min(calibration.units for calibration in self.record.calibration)
+            remedy = "Lower --coverage, or train with more labels." if have else "It gives none."
             message = (
                 f"A {100 * level:g}% interval needs {units_needed(level)} calibration rows or "
-                f"groups, and this run has {have}. Lower --coverage, or train with more labels."
+                f"groups, and this run has {have}. {remedy}"
             )
             if coverage is not None:
                 raise UserError(message)
@@ -121,11 +119,6 @@ class Model:
 
     def score(self, rows: pd.DataFrame) -> Scores:
         return all_scores(rows, self.record.columns.target, self.record.medians)
-
-    def scores_for(self, outputs: Outputs, truth: np.ndarray, widths: list[float]) -> Scores:
-        """Of new rows, no two of one group."""
-        rows = self.beside_labels(outputs, truth, widths)
-        return self.score(rows.assign(group=rows.index, out_of_fold=False))
 
     def predict(
         self,

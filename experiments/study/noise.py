@@ -1,16 +1,12 @@
-"""Small studies on tables, whose figures the docs quote: `python -m experiments.studies NAME`."""
+"""Noisy labels, selective labels and uneven noise, on generated tables."""
 
 import argparse
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ucvme.datasets.tables import read_table
 from ucvme.fitting import fit
-from ucvme.inference.suggest import suggest
 
 Figures = dict[str, float]
 
@@ -66,41 +62,14 @@ def uneven_noise(seed: int) -> Figures:
     }
 
 
-def _real_table(path: Path, seed: int, labels: int) -> tuple[pd.DataFrame, ...]:
-    """The last column is the target. Returns the pool, the pool with few labels, and test rows."""
-    table = read_table(path)
-    rows = pd.DataFrame({name: table.numbers(name) for name in table.frame}).drop_duplicates()
-    rows = rows.rename(columns={rows.columns[-1]: "y"}).sample(frac=1, random_state=seed)
-    pool, test = rows[len(rows) * 3 // 10 :].reset_index(drop=True), rows[: len(rows) * 3 // 10]
-    return pool, pool.assign(y=pool["y"][:labels]), test
-
-
-def suggestions(seed: int, path: Path) -> Figures:
-    """Test MAE after adding 50 labels to 100: those that `suggest` names, or random ones."""
-    pool, train, test = _real_table(path, seed, 100)
-    named = suggest(fit(train, target="y", seed=seed), train.assign(position=train.index))
-    figures = {}
-    for name, added in (("suggested", named["position"]), ("random", range(100, 150))):
-        more = train.assign(y=train["y"].mask(train.index.isin(added), pool["y"]))
-        figures[name] = fit(more, target="y", seed=seed).evaluate(test)["mae"]
-    return figures
-
-
-STUDIES: dict[str, Callable[..., Figures]] = {
-    study.__name__: study for study in (label_variance, propensity, uneven_noise, suggestions)
-}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("tables", nargs="*", type=Path, help="for suggestions")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    args = parser.parse_args()
-    for table in [[path] for path in args.tables] or [[]]:
-        results = pd.DataFrame(STUDIES[args.study](seed, *table) for seed in args.seeds)
+    seeds = parser.parse_args().seeds
+    for study in (label_variance, propensity, uneven_noise):
+        results = pd.DataFrame(map(study, seeds))
         figures = (f"{name} {x.mean():.3f} ± {x.std():.3f}" for name, x in results.items())
-        print(args.study, *(path.name for path in table), "|", ", ".join(figures), flush=True)
+        print(f"{study.__name__}:", ", ".join(figures), flush=True)
 
 
 if __name__ == "__main__":
