@@ -2,6 +2,7 @@
 
 import os
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from helpers import FILES, flags, same_weights, write_images
 from ucvme import fit, load
 from ucvme.learners import distill
 from ucvme.learners.finetune import Finetune
+from ucvme.methods.teaching import taught
 from ucvme.recipes.resolve import Facts, resolve
 from ucvme.training.step import Stepper
 
@@ -134,6 +136,32 @@ def test_other_inputs_and_methods_are_refused(kind, method, tables, tmp_path, re
 )
 def test_bulk_is_the_default_only_where_a_frozen_model_has_something_to_read(settings, expected):
     assert resolve(settings, Facts("image", 1000)).config.pseudo_labels == expected
+
+
+def test_a_pseudo_label_follows_its_student_whose_statistics_stay():
+    student, weak = torch.nn.BatchNorm1d(1), torch.tensor([[10.0], [30.0]])
+    student.config = SimpleNamespace(teacher_share=0.25)
+    teacher = torch.tensor([[[3.0], [5.0]], [[-2.0], [-2.0]]])
+    with taught(SimpleNamespace(views={"weak": weak}, taught=teacher), student, student) as label:
+        student(weak + 100)
+    # The student's own answers are -1 and 1.
+    torch.testing.assert_close(label[0], torch.tensor([[0.0], [2.0]]))
+    assert not label[0].requires_grad and label[1].equal(teacher[1])
+    assert student.running_mean == 0 and student.momentum == 0.1
+
+
+@pytest.mark.parametrize("strong_labels", [False, True])
+def test_labelled_rows_get_the_strong_view_only_if_asked(strong_labels, pictures, monkeypatch):
+    erased, gradients = [], Stepper.gradients
+
+    def noting(self, labeled, unlabeled):
+        erased.append(bool((labeled.views["weak"] == 0).flatten(1).any(1).all()))
+        return gradients(self, labeled, unlabeled)
+
+    monkeypatch.setattr(Stepper, "gradients", noting)
+    views = {"augment": {}, "strong_augment": {"erase": 0.5}, "strong_labels": strong_labels}
+    fit(pictures, target="y", **FILES | views | {"steps": 2})
+    assert erased == [strong_labels] * 2
 
 
 @pytest.mark.gpu

@@ -118,4 +118,5 @@ def test_a_replayed_step_never_waits_and_a_bad_loss_is_still_named(tables, monke
 
     monkeypatch.setattr(Stepper, "__call__", strict)
     with pytest.raises(UserError, match="regression loss became nan at step 8"):
-        fit(tables["image"], target="y", steps=30, validations=1, **QUICK["image"] | PAPER)
+        settings = QUICK["image"] | PAPER | {"steps": 30, "validations": 1}
+        fit(tables["image"], target="y", cuda_graph=True, **settings)

@@ -42,7 +42,7 @@ def main() -> None:
     device = choose_device(args.device)
     names = ("encoder", "size", "frames", "batch", "pseudo_labels", "precision", "compile")
     changes = {name: getattr(args, name) for name in names}
-    config = paper_config(inference=args.predict or "sampled", **changes)
+    config = paper_config(inference=args.predict or "sampled", cuda_graph=True, **changes)
     kind = LiteralWorkload if args.literal else Workload
     workload, seconds = kind(config, device, args.encoder == "r2plus1d_18"), []
     with nullcontext() if args.literal else reusing_memory():

@@ -152,4 +152,4 @@ def log_meanings(table: Table, columns: Columns) -> None:
     rows = [f"  {role:<19}{listing(names, 40)}" for role, names in lines.items()]
     if columns.input and "unused" in lines:
         rows.append("To use a column beside the files, name it with --features.")
-    log.info("Columns of %s:\n%s", table.name, "\n".join(rows))
+    log.info("%s has these columns:\n%s", table.name, "\n".join(rows))

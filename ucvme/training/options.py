@@ -38,6 +38,6 @@ class Machine:
     device: str = setting("auto, cpu, cuda or cuda:N.", "auto")
     precision: Precision = setting("auto is bf16 where the hardware has it.", "auto")
     compile: bool = setting("Train through torch.compile: faster steps after a slow start.", False)
-    cuda_graph: bool = setting("On CUDA, replay each step as a graph.", True)
+    cuda_graph: bool = setting("On CUDA, replay each step as a graph. Not yet run on a GPU.", False)
     save_seconds: float = setting("Longest time between saves.", 120.0, 0)
     tensorboard: bool = setting("Also write TensorBoard logs into the run folder.", False)
