@@ -105,7 +105,7 @@ def test_units_must_agree_within_a_column_and_with_training(tmp_path):
     written = frame.assign(a=frame.a.map("{} kg".format), y=frame.y.map("${}".format))
     quick_fit(written, out=tmp_path)
     model = load(tmp_path)
-    assert model.evaluate(written) == pytest.approx(quick_fit(frame).evaluate(frame))
+    assert model.evaluate(written) == quick_fit(frame).evaluate(frame)
     with pytest.raises(UserError, match="'kg' in training"):
         model.predict(frame.assign(a=frame.a.map("{} lb".format)))
     written.loc[4, "a"] = "300 g"

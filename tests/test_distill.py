@@ -113,7 +113,8 @@ def test_a_run_resumes_within_or_between_rounds(stop, pictures, tmp_path, ucvme,
     with pytest.raises(SystemExit, match="143"):
         ucvme(*command)
     ucvme(*command)
-    assert steps == [0, 1, 2, 3] * 3 and len(list((tmp_path / "resumed").glob("*.safet*"))) == 1
+    assert steps == [0, 1, 2, 3] * 3
+    assert {path.stem for path in (tmp_path / "resumed").glob("*.safet*")} == {"model", "held_out"}
     pd.testing.assert_frame_equal(whole.predict(table), load(tmp_path / "resumed").predict(table))
 
 

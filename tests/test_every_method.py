@@ -49,9 +49,9 @@ def test_trains_resumes_saves_loads_and_predicts(
     ucvme("predict", tmp_path / "resumed", tables[kind], "--out", tmp_path / "p.csv")
     predicted, expected = pd.read_csv(tmp_path / "p.csv"), whole.predict(tables[kind])
     ours = ["prediction", "std", "aleatoric_std", "epistemic_std", "lower", "upper"]
-    assert list(predicted.columns[-6:]) == ours
+    assert list(predicted.columns[-7:]) == [*ours, "unfamiliar"]
     np.testing.assert_allclose(predicted[ours], expected[ours], rtol=1e-6)
-    assert (predicted.lower < predicted.prediction).all()
+    assert ((predicted.lower < predicted.prediction) ^ predicted.unfamiliar).all()
     if method_class(method).has_variance:
         np.testing.assert_allclose(
             np.hypot(predicted.aleatoric_std, predicted.epistemic_std), predicted["std"]

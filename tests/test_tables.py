@@ -162,7 +162,9 @@ def test_held_out_rows_never_train(tmp_path, ucvme):
     def evaluate(*more):
         return json.loads(ucvme("evaluate", tmp_path / "first", tmp_path / "first.csv", *more).out)
 
-    assert evaluate("--split", "val") == pytest.approx(run["result"]["val"])
+    scores = evaluate("--split", "val")
+    for name, value in run["result"]["val"].items():
+        assert scores[name] == pytest.approx(value)
     test = load(tmp_path / "first").predict(frame[80:99])
     errors = test.prediction - test.y
     assert evaluate() == pytest.approx(

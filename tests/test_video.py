@@ -97,7 +97,7 @@ def test_a_real_dicom_loop(run, tmp_path, ucvme):
     assert frames[0, 16, 0].max() < 20  # black, which unconverted YBR would show as 0, 128, 128
     ucvme("predict", run, tmp_path, "--out", tmp_path / "p.csv")
     row = pd.read_csv(tmp_path / "p.csv").iloc[0]
-    assert row.path == "loop.dcm" and row.lower < row.prediction < row.upper
+    assert row.path == "loop.dcm" and row.unfamiliar and np.isfinite(row.prediction)
 
 
 @pytest.mark.slow
