@@ -48,7 +48,7 @@ def test_too_few_rows_for_the_coverage(tmp_path, ucvme, refusal):
 def test_intervals_follow_uneven_noise():
     result = uneven_noise(seed=0)
     assert 0.86 < result["coverage"] < 0.94
-    assert result["width"] < result["constant width"]
+    assert result["width"] < 0.88 * result["constant width"]
 
 
 def test_known_label_variance_lowers_the_error():

@@ -36,3 +36,17 @@ class Beside(Predictor):
         seen = self.members["files"](x)
         with torch.autocast(x.device.type, enabled=False):
             return self.members["columns"](torch.cat([seen[0], columns], dim=1))
+
+
+class Widened(Predictor):
+    """The `inner` member, with deviations times the exponential of a line in the features."""
+
+    has_variance = True
+    slopes: Tensor  # [features + 1, targets], with the level last
+
+    def widen(self, opinion: Tensor, x: Tensor) -> Tensor:
+        logs = (x[..., None] * self.slopes[:-1]).sum(1) + self.slopes[-1]
+        return torch.cat([opinion[:1], opinion[1:] * (2 * logs.clamp(-2, 2)).exp()])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.widen(self.members["inner"](x), x)

@@ -13,6 +13,7 @@ from ucvme.learners.finetune import Finetune
 from ucvme.learners.folds import Folds
 from ucvme.learners.frozen import Frozen
 from ucvme.learners.logged import Logged
+from ucvme.learners.spread import Spread
 from ucvme.learners.trees import Trees
 from ucvme.predictors.base import Workshop
 from ucvme.recipes import members
@@ -78,7 +79,7 @@ class Assembly:
         is_large = self.facts.labels > members.NETWORK_LABELS
         if config.effort != "quick" and (is_asked_for or is_large):
             models["networks"] = Finetune(self._member({"method": "ucvme"}))
-        return Ensemble(models)
+        return Ensemble(models) if config.effort == "quick" else Spread(Ensemble(models))
 
     def _pupil(self, name: str) -> Pupil:
         first = members.first_round(name, self.facts.kind, self.facts.labels)
