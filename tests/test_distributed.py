@@ -18,14 +18,14 @@ TORCHRUN = [
     "--nproc-per-node=2",
     "--master-addr=127.0.0.1",
 ]
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[1])}
 
 
 @pytest.mark.slow
 def test_two_processes_agree_share_validation_write_once_and_resume(tables, tmp_path):
     worker = Path(__file__).with_name("ddp_worker.py")
     command = [*TORCHRUN, "--master-port=29531", worker, tables["image"], tmp_path]
-    subprocess.run(command, check=True, timeout=600, env=os.environ | LOOPBACK)
+    subprocess.run(command, check=True, timeout=600, env=os.environ | VARIABLES)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first["weights"] == second["weights"] and len(first["weights"]) == len(all_methods()) + 1
     assert first["steps"] == second["steps"] == [0, 1, 2, 3] * (len(all_methods()) + 1)
@@ -49,6 +49,6 @@ def test_the_command_runs_under_torchrun(tables, tmp_path):
         [*TORCHRUN, "--master-port=29532", *command],
         check=True,
         timeout=300,
-        env=os.environ | LOOPBACK,
+        env=os.environ | VARIABLES,
     )
     assert load(tmp_path).evaluate(tables["table"])["r2"] > 0.8

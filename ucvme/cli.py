@@ -170,7 +170,11 @@ COMMANDS: dict[str, tuple[Callable[..., None], str, str]] = {
         "Make a run of a checkpoint from the UCVME authors' code.",
         "file --out! --target --pixel-mean --pixel-deviation --target-center --target-scale",
     ),
-    "demo": (_demo, "Train on built-in data, with and without unlabelled rows.", "--out! --steps"),
+    "demo": (
+        _demo,
+        "Train on built-in data, with and without unlabelled rows.",
+        "--out! --steps --seed",
+    ),
     "clear-cache": (_clear_cache, "Delete the cache of decoded videos.", ""),
 }
 

@@ -63,7 +63,9 @@ def _ours(
         "constant_width": 2 * (truth - predicted["prediction"]).abs().quantile(0.9),
     }
     result = model.record.result
-    chosen = {name: result.get(name) for name in ("val", "members", "teachers_mae", "unlabeled_used")}
+    chosen = {
+        name: result.get(name) for name in ("val", "members", "teachers_mae", "unlabeled_used")
+    }
     return {"test": scores} | chosen | ({} if is_resumed else cost)
 
 
