@@ -150,6 +150,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "--target-center": {"type": float, "help": "Added to the output. Default: 35, or 0 for video."},
     "--target-scale": {"type": float, "help": "Multiplies it first. Default: 11, or 1 for video."},
     "--steps": {"type": int, "help": "Optimiser steps."},
+    "--seed": {"type": int, "help": "Seeds the weights and every batch."},
 }
 FITTING = "table --out! --root --unlabeled --config"
 SCORING = "run data --root --coverage --device --clips --precision"
