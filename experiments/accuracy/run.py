@@ -22,7 +22,11 @@ from ucvme.cli import run_for_user
 from ucvme.files import write_json
 from ucvme.inference.scores import point_scores
 
-SETTINGS = {"default": {}, "control": {"unlabeled_weight": 0}, "quick": {"effort": "quick"}}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "control": {"unlabeled_weight": 0},
+    "quick": {"effort": "quick"},
+}
 TREES = {"forest": RandomForestRegressor, "boosting": HistGradientBoostingRegressor}
 ARMS = {
     "image": ("median", "plain", "quick", "default", "control"),

@@ -23,8 +23,15 @@ from ucvme.models.streams import side_by_side
 class UCVME(Method):
     """Two MC-dropout networks learn from their joint pseudo-labels and agree on uncertainty."""
 
-    reads = ("draws", "pseudo_labels", "teacher_share", "consistency", "shared_variance")
-    reads += ("likelihood", "inference")
+    reads = (
+        "draws",
+        "pseudo_labels",
+        "teacher_share",
+        "consistency",
+        "shared_variance",
+        "likelihood",
+        "inference",
+    )
     has_variance = True
     unlabeled_views: tuple[str, ...] = ("weak", "strong")
 
