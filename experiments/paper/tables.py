@@ -100,9 +100,9 @@ def comparison(results: Results) -> pd.DataFrame:
 
 
 def ablation(results: Results, labels: int) -> pd.DataFrame:
-    """Table 2 and the supervised methods, at the two scales that have the paper's schedule."""
+    """Table 2 and the supervised methods, at every scale."""
     rows = []
-    for scale in SCALES[:2]:
+    for scale in SCALES:
         for method in ABLATION:
             runs = results.runs(scale, method, "", labels)
             row = {"Scale": _budget(scale, runs), "Method": method}
