@@ -28,7 +28,8 @@ def test_two_processes_agree_share_validation_write_once_and_resume(tables, tmp_
     subprocess.run(command, check=True, timeout=600, env=os.environ | VARIABLES)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first["weights"] == second["weights"] and len(first["weights"]) == len(all_methods()) + 1
-    assert first["steps"] == second["steps"] == [0, 1, 2, 3] * (len(all_methods()) + 1)
+    bulk_rounds = [0, 1] * 2
+    assert first["steps"] == second["steps"] == [0, 1, 2, 3] * len(all_methods()) + bulk_rounds
     assert first["writes"] > 0 == second["writes"]
     held_out = pd.read_csv(tmp_path / "ucvme/validation.csv").row - 2  # the header is row 1
     assert first["validated"][0] + second["validated"][0] == list(held_out)
