@@ -1,8 +1,12 @@
 """The tuned step against one written straight from the paper."""
 
+import json
+import subprocess
+import sys
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -152,3 +156,10 @@ def test_compiling_covers_every_stage_with_and_without_gradients(monkeypatch):
     )
     Stepper(method, CPU, lambda _: (rows, rows))(0, {})
     assert len(graphs) == 12  # torch's own limit is 8, after which stages would run uncompiled
+
+
+def test_the_step_benchmark_runs():
+    work = ["--encoder=resnet18", "--size=32", "--batch=2", "--steps=1"]
+    command = [sys.executable, "-m", "experiments.benchmarks.step", *work]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1])
+    assert json.loads(printed).keys() == {"seconds_per_step", "peak_gib"}

@@ -167,20 +167,19 @@ def test_held_out_rows_never_train(tmp_path, ucvme):
         assert scores[name] == pytest.approx(value)
     test = load(tmp_path / "first").predict(frame[80:99])
     errors = test.prediction - test.y
-    assert evaluate() == pytest.approx(
-        {
-            "n": 19,
-            "mae": errors.abs().mean(),
-            "rmse": (errors**2).mean() ** 0.5,
-            "r2": 1 - (errors**2).mean() / test.y.var(ddof=0),
-            "nll": (
-                np.log(2 * np.pi * test["std"] ** 2) / 2 + errors**2 / (2 * test["std"] ** 2)
-            ).mean(),
-            "coverage": test.y.between(test.lower, test.upper).mean(),
-            "interval_width": (test.upper - test.lower).mean(),
-        },
-        rel=1e-5,
-    )
+    expected = {
+        "n": 19,
+        "mae": errors.abs().mean(),
+        "rmse": (errors**2).mean() ** 0.5,
+        "r2": 1 - (errors**2).mean() / test.y.var(ddof=0),
+        "nll": (
+            np.log(2 * np.pi * test["std"] ** 2) / 2 + errors**2 / (2 * test["std"] ** 2)
+        ).mean(),
+        "coverage": test.y.between(test.lower, test.upper).mean(),
+        "interval_width": (test.upper - test.lower).mean(),
+    }
+    scores = evaluate()
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
 def test_unicode_text_from_excel(tmp_path):

@@ -40,7 +40,8 @@ def main() -> None:
     add("--predict", choices=("sampled", "fast"), help="time a prediction in place of a step")
     args = parser.parse_args()
     device = choose_device(args.device)
-    names = ("encoder", "size", "frames", "batch", "pseudo_labels", "precision", "compile")
+    names: tuple[str, ...] = ("encoder", "size", "batch", "pseudo_labels", "precision", "compile")
+    names += ("frames",) * (args.encoder == "r2plus1d_18")
     changes = {name: getattr(args, name) for name in names}
     config = paper_config(inference=args.predict or "sampled", cuda_graph=True, **changes)
     kind = LiteralWorkload if args.literal else Workload
