@@ -3,12 +3,15 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side; set before torch starts
 os.environ["HF_HUB_OFFLINE"] = "1"
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import feature_frame, write_images, write_videos
 
 from ucvme.cli import main
+from ucvme.learners.finetune import Finetune
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,6 +41,14 @@ def tiny_encoders():
 
     with standing_in():
         yield
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    def briefly(self, *given, learn=Finetune.learn):
+        return learn(replace(self, config=replace(self.config, steps=3)), *given)
+
+    monkeypatch.setattr(Finetune, "learn", briefly)
 
 
 @pytest.fixture

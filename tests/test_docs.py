@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,7 +17,6 @@ from experiments.reproduce import parse_arguments, plan
 from ucvme import fit, load, methods
 from ucvme.cli import build_parser
 from ucvme.learners.ensemble import Ensemble
-from ucvme.learners.finetune import Finetune
 from ucvme.learners.trees import Trees
 
 ROOT = Path(__file__).parents[1]
@@ -35,7 +33,7 @@ def pages_with(pattern):
 
 
 @pytest.fixture
-def readers_folder(tables, tiny_encoders, tmp_path, monkeypatch):
+def readers_folder(tables, tiny_encoders, brief_training, tmp_path, monkeypatch):
     """The files that the manual speaks of. Encoders are tiny, and networks take three steps."""
     shutil.copytree(tables["image"].parent, tmp_path / "new_images")
     rows = pd.read_csv(tables["image"]).rename(columns={"y": "age"})
@@ -46,10 +44,6 @@ def readers_folder(tables, tiny_encoders, tmp_path, monkeypatch):
     rows[["path"]].to_csv(tmp_path / "new.csv", index=False)
     shutil.copy(tables["table"], tmp_path / "features.csv")
 
-    def briefly(self, *given, learn=Finetune.learn):
-        return learn(replace(self, config=replace(self.config, steps=3)), *given)
-
-    monkeypatch.setattr(Finetune, "learn", briefly)
     monkeypatch.setattr(methods, "_REGISTERED", methods.all_methods())
     monkeypatch.chdir(tmp_path)
 

@@ -183,7 +183,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tables, tmp_path):
         .nlargest(1, "error")
     )
     assert f"<td>{worst.name.item()}</td>" in page and "&lt;script&gt;" in page
-    assert "<script" not in page and "://" not in page and "data:image/png" in page
+    assert "<script" not in page and "://" not in page and page.count("data:image/png") == 5
 
 
 def start(tables, out, **changes):

@@ -3,15 +3,12 @@
 import json
 import re
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import write_videos
-
-from ucvme.learners.finetune import Finetune
 
 MANUAL = (Path(__file__).parents[1] / "docs/usage.md").read_text()
 
@@ -22,7 +19,7 @@ def lines(language):
 
 
 @pytest.fixture
-def study(tiny_encoders, tmp_path, monkeypatch):
+def study(tiny_encoders, brief_training, tmp_path, monkeypatch):
     """Encoders are tiny, and networks take three steps."""
     (tmp_path / "clips").mkdir()
     videos, number = write_videos(tmp_path / "clips", 56), np.arange(56)
@@ -38,10 +35,6 @@ def study(tiny_encoders, tmp_path, monkeypatch):
     pd.DataFrame(columns).to_csv(tmp_path / "study.csv", index=False)
     pd.DataFrame(columns)[["file"]][:3].to_csv(tmp_path / "new.csv", index=False)
 
-    def briefly(self, *given, learn=Finetune.learn):
-        return learn(replace(self, config=replace(self.config, steps=3)), *given)
-
-    monkeypatch.setattr(Finetune, "learn", briefly)
     monkeypatch.chdir(tmp_path)
 
 

@@ -49,6 +49,11 @@ def find_units(samples: Samples, digests: np.ndarray) -> np.ndarray:
     return connected_components(links, directed=False)[1][duplicates]
 
 
+def deal(units: np.ndarray, count: int) -> np.ndarray:
+    """Which of `count` parts each row falls in, with a unit's rows together."""
+    return np.unique(units, return_inverse=True)[1] % count
+
+
 def check_given_split(samples: Samples, digests: np.ndarray) -> None:
     """Refuse a group that the user's own split cuts in two, and report inputs on both sides."""
     if samples.groups is not None and samples.columns.group:

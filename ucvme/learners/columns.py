@@ -8,6 +8,7 @@ import torch
 
 from ucvme.datasets.examples import Examples
 from ucvme.datasets.source import InputSpec, Matrix
+from ucvme.datasets.splits import deal
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.folds import cross_fit
 from ucvme.predictors.base import Workshop
@@ -33,7 +34,7 @@ class BesideColumns(CrossFitter):
         source = Matrix(InputSpec("table", inputs.shape[1:]), inputs)
         folds = examples.folds
         if len(folds) == 1:
-            part = np.unique(examples.units[rows], return_inverse=True)[1] % FOLDS
+            part = deal(examples.units[rows], FOLDS)
             folds = tuple(rows[part == number] for number in np.unique(part))
         stacked = replace(examples, source=source, labeled=rows, folds=folds, unlabeled=rows[:0])
         inner = replace(place.within("columns"), workshop=Workshop(source.spec))

@@ -5,6 +5,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
+from ucvme.datasets.splits import deal
 from ucvme.predictors.blend import Blend, signs_of
 
 RESAMPLES, LEAST_SHARE = 20, 0.1  # a member with less is not worth its time at prediction
@@ -96,7 +97,7 @@ def cross_mixed(
     opinions: Tensor, labels: np.ndarray, weights: np.ndarray, units: np.ndarray, median: bool
 ) -> Tensor:
     """Each row's opinion under a mix that was fitted to other groups, so that it may calibrate."""
-    parts = np.unique(units, return_inverse=True)[1] % 10
+    parts = deal(units, 10)
     mixed = torch.empty_like(opinions[0])
     for part in np.unique(parts):
         inside = parts == part

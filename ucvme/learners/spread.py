@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ucvme.datasets.examples import Examples
+from ucvme.datasets.splits import deal
 from ucvme.learners.base import CrossFitter, Fit, Place
 from ucvme.predictors.wrapped import Widened
 
@@ -45,7 +46,7 @@ class Spread(CrossFitter):
         fit, rows = self.learner.cross_fit(examples, place), examples.judged
         x, (mean, *variances) = examples.source.read(rows).cpu(), fit.held_out.numpy()
         sizes = np.abs(examples.targets[rows] - mean) / np.sqrt(sum(variances))
-        parts = np.unique(examples.units[rows], return_inverse=True)[1] % PARTS
+        parts = deal(examples.units[rows], PARTS)
         fitted = [_one_target(x.double().numpy(), own, parts) for own in sizes.T]
         slopes = torch.tensor(np.stack(fitted, axis=-1)).float()
         if not slopes.any():
