@@ -61,7 +61,7 @@ class DropTokens(nn.Module):
             return tokens
         count, length, width = tokens.shape
         priority = torch.rand(count, length, device=tokens.device)
-        priority[:, : self.prefix_tokens] = -1
+        priority[:, : self.prefix_tokens].fill_(-1)
         patches = max(round((1 - self.rate) * (length - self.prefix_tokens)), 1)
         kept = priority.argsort(dim=1, stable=True)[:, : self.prefix_tokens + patches]
         return tokens.gather(1, kept[..., None].expand(-1, -1, width))
