@@ -19,9 +19,11 @@ from experiments.datasets.phantom import write_video
 from ucvme import fit, load
 from ucvme.datasets.images import ImageSource
 from ucvme.inference.run_folder import OWN_FILES
-from ucvme.learners import ensemble, frozen
+from ucvme.learners import distill, ensemble, frozen
 from ucvme.learners.base import Place
 from ucvme.learners.finetune import Finetune
+from ucvme.models.adapters import Adapted
+from ucvme.models.images import PatchEmbedding
 from ucvme.recipes.resolve import Facts, resolve
 from ucvme.training.step import Stepper
 
@@ -271,3 +273,57 @@ def test_killed_within_folds_it_ends_with_the_same_predictions(pictures, tmp_pat
     # Each member's error, so that a network which earns no share is compared too.
     assert record(killed)["result"]["members"] == record(whole)["result"]["members"]
     assert same_weights(whole, killed)
+
+
+def merged_and_trained(pictures, monkeypatch, tmp_path, errors):
+    """A run in which CLIP trains and is the student, and each blend has the next of `errors`."""
+    errors, trained, learn = iter(errors), {}, Finetune.learn
+
+    def noting(self, examples, place):
+        trained[place.title] = learn(self, examples, place)
+        return trained[place.title]
+
+    def blend(self, fits, examples, place, without=(), real=ensemble.Ensemble.blend):
+        fit = real(self, fits, examples, place, without)
+        fit.predictor.notes["mae"] = next(errors)
+        for member in fit.predictor.notes["members"]:
+            member["mae"] = float(member["name"] != "CLIP")
+        return fit
+
+    monkeypatch.setattr(distill, "BACKING", 0)
+    monkeypatch.setattr(Finetune, "learn", noting)
+    monkeypatch.setattr(ensemble.Ensemble, "blend", blend)
+    fit(pictures, out=tmp_path, **BRIEF)
+    return load(tmp_path), trained
+
+
+@pytest.mark.parametrize(
+    ("errors", "kept", "sources"),
+    [
+        ((1.01, 1.0, 1.0, 1.0), None, []),
+        ((1.1, 1.01, 1.0, 1.0), "CLIP student", ["student"]),
+        ((1.1, 1.1, 1.0, 1.0), "CLIP", ["CLIP, fold 1 of 2", "CLIP, fold 2 of 2"]),
+        ((1.1, 1.1, 1.1, 1.0), "frozen CLIP", []),
+    ],
+)
+def test_a_prediction_passes_through_clip_once_at_most(
+    errors, kept, sources, pictures, even_shares, monkeypatch, tmp_path
+):
+    model, trained = merged_and_trained(pictures, monkeypatch, tmp_path, [9.0, *errors])
+    members, passes = model.predictor.members, []
+    assert [name for name in members if "CLIP" in name] == [kept] * bool(kept)
+    for module in model.predictor.modules():
+        if isinstance(module, PatchEmbedding):
+            module.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
+    model.predict(pictures[:3])
+    assert sum(passes) == 3 * bool(kept)
+
+    def adapters(network):
+        return [layer.up for layer in network.modules() if isinstance(layer, Adapted)][::4]
+
+    if sources:
+        first, second = (up for name in sources for up in adapters(trained[name]))
+        assert not first.allclose(second)
+        torch.testing.assert_close(*adapters(members[kept]), (first + second) / 2)
+    layers = [m for net in trained.values() for m in net.modules() if isinstance(m, Adapted)]
+    assert len({layer.fixed.weight.data_ptr() for layer in layers}) == 4  # one block, held once

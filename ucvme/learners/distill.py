@@ -19,6 +19,7 @@ from ucvme.predictors.base import Predictor
 LEAST_LEAD = 0.02  # of the held-out error: what a dear step or a dear member has to gain
 LEAST_POOL = 1200
 BACKING = 0.4  # the share that a frozen encoder needs for its network to be trained too
+STUDENT = "{} student"
 log = logging.getLogger(__name__)
 
 
@@ -60,25 +61,39 @@ class Distill(CrossFitter):
                 fits[name] = place.stage(name, partial(folds.cross_fit, examples))
         return fits
 
+    def _affordable(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
+        """The blend with at most one pass through a dear encoder. Of those within `LEAST_LEAD` of
+        the best, it is the first: with no such pass, with the student's, or with a teacher's."""
+        dear: list[str] = []
+        for name, pupil in self.pupils.items():
+            if pupil.backer:
+                networks = [each for each in (STUDENT.format(name), name) if each in fits]
+                for each in networks:
+                    merged = Finetune(pupil.first, fits[each].predictor).merged(examples, place)
+                    fits = fits | {each: fits[each]._replace(predictor=merged)}
+                dear += [*networks, pupil.backer]
+        blends = [
+            self.frozen.blend(fits, examples, place, without=set(dear) - {kept})
+            for kept in (None, *dear)
+        ]
+        allowed = (1 + LEAST_LEAD) * min(fit.predictor.notes["mae"] for fit in blends)
+        return next(fit for fit in blends if fit.predictor.notes["mae"] <= allowed)
+
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
-        blend, shown = self.frozen.blend, [pupil.pair for pupil in self.pupils.values()]
+        shown = [pupil.pair for pupil in self.pupils.values()]
         most = min(config.steps * config.unlabeled_batch for config in shown)
         teaches = bool(shown[0].unlabeled_weight or place.shared)
         examples = _with_pool(examples, max(most, LEAST_POOL) * teaches)
         fits = self._teachers(examples, place.sharing())
-        teacher = blend(fits, examples, place)
+        teacher = self.frozen.blend(fits, examples, place)
         errors = {member["name"]: member["mae"] for member in teacher.predictor.notes["members"]}
         name = min(fits.keys() & self.pupils.keys(), key=lambda name: (errors[name], name))
         pupil, start = self.pupils[name], fits[name].predictor
-        student = Folds(Finetune(pupil.trial, start), Finetune(pupil.pair, start))
+        log_variance = teacher.held_out[1:].sum(0).log().mean(0)
+        student = Folds(Finetune(pupil.trial, start), Finetune(pupil.pair, start, log_variance))
         examples = _taught(examples, teacher.pool)
-        fits[f"{name} student"] = place.stage("student", partial(student.cross_fit, examples))
-
-        whole = blend(fits, examples, place)
-        dear = [n for name, p in self.pupils.items() if p.backer for n in (name, p.backer)]
-        lean = blend(fits, examples, place, without=dear)
-        if lean.predictor.notes["mae"] <= (1 + LEAST_LEAD) * whole.predictor.notes["mae"]:
-            whole = lean
+        fits[STUDENT.format(name)] = place.stage("student", partial(student.cross_fit, examples))
+        whole = self._affordable(fits, examples, place)
         whole.predictor.notes["teachers_mae"] = teacher.predictor.notes["mae"]
         return whole
 

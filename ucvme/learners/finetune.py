@@ -5,6 +5,8 @@ from functools import partial
 from itertools import cycle
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ucvme import devices
 from ucvme.config import Config
@@ -31,6 +33,7 @@ class Finetune:
 
     config: Config
     start: Predictor | None = None
+    log_variance: Tensor | None = None  # [targets], where a new variance head starts
 
     @property
     def _earlier(self) -> History:
@@ -49,17 +52,32 @@ class Finetune:
             np.nanmin(labels, 0).tolist(), np.nanmax(labels, 0).tolist(), len(examples.units)
         )
         devices.seed_torch(config.seed, place.device)
-        backbone = place.workshop.backbone(config)
+        backbone = place.workshop.backbone_to_train(config)
         devices.seed_torch(config.seed, place.device)
         network = Network(settings=asdict(config), task=asdict(task)).on(backbone, config)
         if config.small_heads:
             shrink_heads(network)
+        if self.log_variance is not None:
+            for own in _regressors(network):
+                own.get_parameter("heads.1.bias").data.copy_(self.log_variance)
         if self.start:
             start, fold = self.start, str(examples.fold)
             start = start.members[fold] if fold in start.members else start  # noqa: SIM401
             for own, trained in zip(_regressors(network), cycle(_regressors(start))):
                 own.load_state_dict(trained.state_dict(), strict=False)  # a new head stays as it is
         return devices.place(network, place.device)
+
+    def merged(self, examples: Examples, place: Place) -> Network:
+        """One network with the mean weights of those in `start`. Tuned briefly from one encoder,
+        they differ so little that it predicts much as their mean does (Wortsman et al., 2022)."""
+        assert self.start
+        network = self._untrained(examples, place)
+        for name, weight in _regressors(network)[0].named_parameters():
+            if weight.requires_grad:
+                theirs = [each.get_parameter(name).data for each in _regressors(self.start)]
+                weight.data.copy_(torch.stack(theirs).mean(0))
+        network.notes = self.start.notes
+        return network.eval()
 
     def _validate(
         self, network: Network, examples: Examples, place: Place, step: int

@@ -1,6 +1,6 @@
 """What every trained thing offers, and how it is saved as tensors and JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, ClassVar
@@ -23,11 +23,21 @@ class Workshop:
     spec: InputSpec
     custom: nn.Module | None = None  # the user's own encoder
     load_pretrained: bool = True
+    _fixed: dict[tuple[Any, ...], Backbone] = field(default_factory=dict)
 
     def backbone(self, options: EncoderOptions, shape: tuple[int, ...] | None = None) -> Backbone:
         pixels = (self.spec.mean, self.spec.deviation)
         shape = shape or self.spec.shape
         return Backbone(options, shape, self.custom, self.load_pretrained, pixels)
+
+    def backbone_to_train(self, options: EncoderOptions) -> Backbone:
+        """Adapters leave their backbone as it is, so all the networks of a run hold one copy."""
+        if not options.adapter_rank:
+            return self.backbone(options)
+        key = (self.load_pretrained, *(getattr(options, f.name) for f in fields(EncoderOptions)))
+        if key not in self._fixed:
+            self._fixed[key] = self.backbone(options)
+        return self._fixed[key]
 
 
 class Predictor(nn.Module):

@@ -21,7 +21,7 @@ class Network(Predictor):
 
     def build(self, workshop: Workshop) -> Self:
         config = Config(**checked_settings(self.settings))
-        return self.on(workshop.backbone(replace(config, weights=None)), config)
+        return self.on(workshop.backbone_to_train(replace(config, weights=None)), config)
 
     def on(self, backbone: Backbone, config: Config) -> Self:
         if len(backbone.shape) == 3 and backbone.shape[-1] != config.size:
