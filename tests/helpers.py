@@ -1,6 +1,7 @@
 """Small data sets with known answers, and quick settings for each kind."""
 
 import json
+import re
 import struct
 import sys
 import zlib
@@ -138,3 +139,7 @@ def batch(rows=6, shape=(3,), targets=1, views=("weak", "strong", "teacher")):
     inputs = {name: torch.randn(rows, *shape) for name in views}
     mask = torch.ones(rows, targets, dtype=torch.bool)
     return Batch(inputs, torch.arange(rows), torch.randn(rows, targets), mask, torch.ones(rows, 1))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)

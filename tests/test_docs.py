@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import assert_exported, feature_frame, pixels_of, record
+from helpers import assert_exported, blocks, feature_frame, pixels_of, record
 
 from experiments.reproduce import parse_arguments, plan
 from ucvme import fit, load, methods
@@ -21,10 +21,6 @@ from ucvme.learners.trees import Trees
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def pages_with(pattern):

@@ -1,5 +1,7 @@
 """timm's families, with random weights, and the real default encoders."""
 
+from unittest.mock import Mock
+
 import huggingface_hub
 import numpy as np
 import pandas as pd
@@ -7,10 +9,11 @@ import pytest
 import timm
 import torch
 from helpers import FILES, assert_exported, flags, pixels_of, write_images
+from safetensors.torch import save_file
 
 from ucvme import UserError, fit, load
 from ucvme.models.build import Backbone
-from ucvme.models.images import CLIP
+from ucvme.models.images import CLIP, timm_encoder
 from ucvme.recipes.presets import RESNET
 from ucvme.recipes.resolve import Facts, resolve
 
@@ -58,6 +61,27 @@ def test_the_preset_leaves_some_of_any_resnet_to_train(encoder):
     config = resolve({"encoder": encoder}, Facts("image", 100)).config
     backbone = Backbone(config, (3, 64, 64), load_pretrained=False)
     assert any(weight.requires_grad for weight in backbone.encoder().parameters())
+
+
+def test_a_download_is_announced_and_then_the_hub_is_left_alone(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    published, downloads = timm.create_model("resnet10t").state_dict(), []
+
+    def download(repository, **_):
+        downloads.append(caplog.text)
+        folder = tmp_path / f"models--{repository.replace('/', '--')}"
+        for part in ("refs", "snapshots/abc"):
+            (folder / part).mkdir(parents=True)
+        (folder / "refs/main").write_text("abc")
+        save_file(published, folder / "snapshots/abc/model.safetensors")
+        return dict(published)
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda _: Mock(size=22e6))
+    for _ in range(2):
+        stages, _ = timm_encoder("resnet10t", 3, 32, pretrained=True, weights=None)
+        assert stages[-1][0].conv1.weight.equal(published["layer4.0.conv1.weight"])
+    assert downloads == [caplog.text] and "22 MB" in caplog.text
 
 
 @pytest.fixture

@@ -1,21 +1,19 @@
 """The manual's study runs from its table to its report."""
 
 import json
-import re
 import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import write_videos
+from helpers import blocks, write_videos
 
-MANUAL = (Path(__file__).parents[1] / "docs/usage.md").read_text()
+MANUAL = Path(__file__).parents[1] / "docs/usage.md"
 
 
 def lines(language):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.DOTALL | re.MULTILINE)
-    return "".join(blocks).splitlines()
+    return "".join(blocks(MANUAL, language)).splitlines()
 
 
 @pytest.fixture
@@ -53,4 +51,4 @@ def test_the_study(effort, study, ucvme):
     assert {site: own["n"] for site, own in scores["by"]["site"].items()} == {"Leeds": 6, "Lyon": 4}
     assert "<td>Lyon</td>" in Path("test.html").read_text() and Path("run/model.onnx").exists()
     for key in scores.keys() - {"clips"}:
-        assert f"`{key}`" in MANUAL
+        assert f"`{key}`" in MANUAL.read_text()

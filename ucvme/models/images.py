@@ -103,15 +103,16 @@ def is_plain_transformer(name: str) -> bool:
         return isinstance(timm.create_model(name), timm.models.VisionTransformer)
 
 
-def _announce_download(repository: str, file: str) -> None:
+def _from_hub(repository: str, file: str) -> dict[str, Any]:
+    """Where timm is to find the weights. A fit builds many encoders, and only one should ask."""
     import huggingface_hub as hub
 
-    if not hub.try_to_load_from_cache(repository, file):
-        with suppress(Exception):  # the download itself reports what is wrong
-            size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file)).size or 0
-            log.warning(
-                "Downloading %s from huggingface.co, once: %.0f MB.", repository, size / 1e6
-            )
+    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+        return {"file": cached, "custom_load": False}
+    with suppress(Exception):  # the download itself reports what is wrong
+        size = hub.get_hf_file_metadata(hub.hf_hub_url(repository, file)).size or 0
+        log.warning("Downloading %s from huggingface.co, once: %.0f MB.", repository, size / 1e6)
+    return {}
 
 
 def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: str | None) -> Parts:
@@ -122,7 +123,7 @@ def timm_encoder(name: str, bands: int, size: int, pretrained: bool, weights: st
     if name == CLIP:  # the file that timm would ask for is a pickle
         source["hf_hub_filename"] = "open_clip_model.safetensors"
     if pretrained and not weights and facts.hf_hub_id:
-        _announce_download(facts.hf_hub_id, source.get("hf_hub_filename", "model.safetensors"))
+        source |= _from_hub(facts.hf_hub_id, source.get("hf_hub_filename", "model.safetensors"))
     options: dict[str, Any] = {"pretrained_cfg_overlay": source}
     if facts.fixed_input_size and not is_plain_transformer(name):
         options["img_size"] = size
