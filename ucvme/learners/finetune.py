@@ -62,7 +62,7 @@ class Finetune:
                 own.get_parameter("heads.1.bias").data.copy_(self.log_variance)
         if self.start:
             start, fold = self.start, str(examples.fold)
-            start = start.members[fold] if fold in start.members else start  # noqa: SIM401
+            start = start.members[fold] if fold in start.members else start
             for own, trained in zip(_regressors(network), cycle(_regressors(start))):
                 own.load_state_dict(trained.state_dict(), strict=False)  # a new head stays as it is
         return devices.place(network, place.device)
