@@ -38,7 +38,8 @@ class Frozen(CrossFitter):
         plain = [
             {f.name: getattr(e, f.name) for f in fields(EncoderOptions)} for e in self.encoders
         ]
-        features = Features(encoders=plain, mirrored=self.mirrored).build(place.workshop)
+        features = Features(encoders=plain, mirrored=self.mirrored, motion=True)
+        features.build(place.workshop)
         devices.place(features, place.device).eval()
         blocks = features.blocks(torch.zeros(1, *place.workshop.spec.shape, device=place.device))
         return features, [block.shape[1] for block in blocks]

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ucvme.devices import in_fast_layout
 from ucvme.models.build import Backbone
 from ucvme.models.images import TokenPool
-from ucvme.models.video import FramesToBatch
+from ucvme.models.video import FramesToBatch, motion_picture
 
 DEPTHS, GRID = 4, 4
 LEAST_SIDE = 128  # ImageNet's filters suit larger pictures than a CPU can afford to train on
@@ -24,8 +25,9 @@ def _over_time(frames: Tensor) -> list[Tensor]:
 class Descriptor(nn.Module):
     """Gives two blocks of features a depth: one pooled, and one on a grid that keeps position."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, motion: bool) -> None:
         super().__init__()
+        self.motion = motion
         stages, pool = backbone.parts
         self.trunk, self.stages = backbone.trunk, nn.ModuleList(stages)
         self.prefix_tokens = pool.prefix_tokens if isinstance(pool, TokenPool) else None
@@ -44,17 +46,21 @@ class Descriptor(nn.Module):
         return [torch.cat([h.mean((2, 3)), *summary], dim=1), cells.flatten(1)]
 
     def _of_pictures(self, x: Tensor) -> list[Tensor]:
-        h, blocks = self.trunk.rescale(x), []
+        h, blocks = in_fast_layout(x), []
         for number, stage in enumerate(self.stages, 1):
             h = stage(h)
             if number in self.read:
                 blocks += self._blocks(h)
         return blocks
 
+    def _of_clips(self, x: Tensor) -> list[Tensor]:
+        frames = [b.unflatten(0, (-1, x.shape[2])) for b in self._of_pictures(FramesToBatch()(x))]
+        blocks = [part for block in frames for part in _over_time(block)]
+        return blocks + (self._of_pictures(motion_picture(x)) if self.motion else [])
+
     def forward(self, x: Tensor) -> list[Tensor]:
         if x.ndim == 5:
-            blocks = self._of_pictures(FramesToBatch()(x))
-            return [part for b in blocks for part in _over_time(b.unflatten(0, (-1, x.shape[2])))]
+            return self._of_clips(self.trunk.rescale(x))
         if self.enlarges and x.shape[-1] < LEAST_SIDE:
             x = F.interpolate(x, LEAST_SIDE, mode="bicubic")
-        return self._of_pictures(x)
+        return self._of_pictures(self.trunk.rescale(x))

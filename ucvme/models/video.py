@@ -8,6 +8,7 @@ from ucvme.errors import UserError, first_line
 from ucvme.models.images import Parts, resnet_parts
 
 KINETICS_PIXELS = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)
+STILL_FRAMES = 4  # so short a clip is a few chosen moments, and shows no motion in 3-D
 
 
 def r2plus1d_18(pretrained: bool, weights: str | None) -> Parts:
@@ -30,6 +31,14 @@ def r2plus1d_18(pretrained: bool, weights: str | None) -> Parts:
                 f"Download {published.url} and give the file with --weights."
             ) from None
     return resnet_parts(model, model.stem)
+
+
+def motion_picture(clips: Tensor) -> Tensor:
+    """What changes where: with its sign between chosen moments, and by its size in a longer clip,
+    which starts at any phase. Pixels cancel in such a difference, as their features do not."""
+    if clips.shape[2] <= STILL_FRAMES:
+        return clips[:, :, -1] - clips[:, :, 0]
+    return 2 * (clips - clips.mean(2, keepdim=True)).abs().mean(2)
 
 
 class FramesToBatch(nn.Module):

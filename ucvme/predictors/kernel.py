@@ -23,6 +23,7 @@ class Features(Predictor):
 
     encoders: list[dict[str, Any]]
     mirrored: bool
+    motion = False  # a clip is also described by a picture of its changes
 
     def build(self, workshop: Workshop) -> Self:
         shape = workshop.spec.shape
@@ -30,7 +31,8 @@ class Features(Predictor):
         if not workshop.load_pretrained:
             options = (replace(each, weights=None) for each in options)
         picture = (shape[0], *shape[-2:])
-        self.descriptors = nn.ModuleList(Descriptor(workshop.backbone(o, picture)) for o in options)
+        backbones = (workshop.backbone(each, picture) for each in options)
+        self.descriptors = nn.ModuleList(Descriptor(each, self.motion) for each in backbones)
         return self
 
     def blocks(self, x: Tensor) -> list[Tensor]:

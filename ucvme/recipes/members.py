@@ -2,6 +2,7 @@
 
 from ucvme.datasets.source import Kind
 from ucvme.models.images import CLIP
+from ucvme.models.video import STILL_FRAMES
 from ucvme.recipes.presets import ENSEMBLE, RESNET, Settings, clip
 
 # The flags that mean the same to every member. Any other describes one network.
@@ -37,7 +38,6 @@ ENCODERS: dict[str, Settings] = {
     LARGE: {"encoder": CLIP, "depth": 12},
     MOTION: {"encoder": "r2plus1d_18"},
 }
-STILL_FRAMES = 4  # so short a clip can afford a picture's resolution, and shows no motion in 3-D
 NETWORK_LABELS = 1000  # with fewer, a table's networks earn no share
 
 
