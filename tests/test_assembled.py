@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,16 @@ from safetensors.torch import load_file
 from experiments.datasets.phantom import write_video
 from ucvme import fit, load
 from ucvme.datasets.images import ImageSource
+from ucvme.datasets.source import InputSpec
 from ucvme.inference.run_folder import OWN_FILES
 from ucvme.learners import distill, ensemble, frozen
 from ucvme.learners.base import Place
 from ucvme.learners.finetune import Finetune
 from ucvme.models.adapters import Adapted
 from ucvme.models.images import PatchEmbedding
+from ucvme.predictors.base import Workshop
+from ucvme.predictors.network import Network
+from ucvme.recipes import members
 from ucvme.recipes.resolve import Facts, resolve
 from ucvme.training.step import Stepper
 
@@ -208,6 +213,34 @@ def test_a_video_run_learns_change_reloads_and_exports(frames, even_shares, tmp_
     assert_reloads_and_exports(model, run, table, {"input": pixels_of(model, table.path)})
 
 
+@pytest.mark.parametrize("frames", [2, 12])
+def test_a_small_change_is_read_against_any_background(frames, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"path": [f"{tmp_path}/{n}.avi" for n in range(60)]})
+    table["y"] = rng.uniform(2, 20, 60)
+    for path, swing in table.itertuples(index=False):
+        still = np.kron(rng.uniform(40, 215, (4, 4)), np.ones((8, 8)))
+        pattern = np.kron(rng.choice([-1, 1], (4, 4)), np.ones((8, 8)))
+        clip = still + swing * pattern * np.cos(np.arange(frames) * np.pi)[:, None, None]
+        write_video(Path(path), clip.astype(np.uint8), 50)
+    result = fit(table, target="y", size=32, effort="quick").record.result
+    assert result["val"]["mae"] < 0.5  # a guess gives 4.5
+
+
+def test_a_short_clips_network_sees_its_mean_and_its_change_at_its_own_size(tmp_path):
+    settings = members.first_round(members.SMALL, "video", 100, 2) | {"frames": 2}
+    config = resolve({}, Facts("video", 100), settings).config
+    spec, seen = InputSpec("video", (3, 2, 128, 128), [0.5] * 3, [0.25] * 3), []
+    network = Network(settings=asdict(config), task={"low": [0], "high": [1], "rows": 1})
+    network.build(Workshop(spec, load_pretrained=False)).eval()
+    stem = next(layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d))
+    stem.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0]))
+    network(torch.tensor([-1.0, 2.0])[:, None, None].expand(1, 3, 2, 128, 128))
+    # The pixels are 0.25 and 1, and ImageNet's red is 0.485 ± 0.229.
+    expected = torch.tensor([0.625 - 0.485, 0.75])[:, None, None].expand(2, 96, 96) / 0.229
+    torch.testing.assert_close(torch.stack(seen)[:, 0], expected)
+
+
 @pytest.mark.parametrize("settings", [{"effort": "quick"}, {"encoder": "small_cnn", "steps": 40}])
 def test_columns_beside_pictures_are_used_only_if_named(settings, tmp_path):
     frame = pd.DataFrame(write_images(tmp_path, 100)).assign(dose=np.arange(100) % 4 * 0.5)
@@ -310,8 +343,8 @@ def test_a_prediction_passes_through_clip_once_at_most(
     errors, kept, sources, pictures, even_shares, monkeypatch, tmp_path
 ):
     model, trained = merged_and_trained(pictures, monkeypatch, tmp_path, [9.0, *errors])
-    members, passes = model.predictor.members, []
-    assert [name for name in members if "CLIP" in name] == [kept] * bool(kept)
+    blended, passes = model.predictor.members, []
+    assert [name for name in blended if "CLIP" in name] == [kept] * bool(kept)
     for module in model.predictor.modules():
         if isinstance(module, PatchEmbedding):
             module.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
@@ -324,6 +357,6 @@ def test_a_prediction_passes_through_clip_once_at_most(
     if sources:
         first, second = (up for name in sources for up in adapters(trained[name]))
         assert not first.allclose(second)
-        torch.testing.assert_close(*adapters(members[kept]), (first + second) / 2)
+        torch.testing.assert_close(*adapters(blended[kept]), (first + second) / 2)
     layers = [m for net in trained.values() for m in net.modules() if isinstance(m, Adapted)]
     assert len({layer.fixed.weight.data_ptr() for layer in layers}) == 4  # one block, held once

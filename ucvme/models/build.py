@@ -46,6 +46,8 @@ def _parts(config: EncoderOptions, shape: tuple[int, ...], pretrained: bool) -> 
     if name == "r2plus1d_18":
         if not is_video:
             raise UserError("r2plus1d_18 is for video. For images, give a timm model's name.")
+        if config.frame_differences:
+            raise UserError("--frame-differences is for an image encoder, not r2plus1d_18.")
         return video.r2plus1d_18(pretrained, config.weights)
     if name == "small_cnn":
         parts = images.small_cnn(shape[0])
@@ -53,7 +55,8 @@ def _parts(config: EncoderOptions, shape: tuple[int, ...], pretrained: bool) -> 
         parts = images.timm_encoder(name, shape[0], shape[-1], pretrained, config.weights)
     parts = parts[0][: config.depth], parts[1]
     if is_video:
-        return video.framewise(parts, _width(name, parts, (shape[0], *shape[2:])), shape[1])
+        width = _width(name, parts, (shape[0], *shape[2:]))
+        return video.framewise(parts, width, shape[1], config.frame_differences)
     return parts
 
 

@@ -84,7 +84,8 @@ class Trunk(nn.Sequential):
 
     def rescale(self, x: Tensor) -> Tensor:
         if self.side:
-            x = F.interpolate(x, self.side, mode="bicubic")
+            planes = F.interpolate(x.flatten(1, -3), self.side, mode="bicubic")
+            x = planes.unflatten(1, x.shape[1:-2]) if x.ndim == 5 else planes
         if self.scaling is None:
             return x
         gain, offset = self.scaling.reshape(2, -1, *[1] * (x.ndim - 2))

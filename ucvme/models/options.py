@@ -17,6 +17,9 @@ class EncoderOptions:
         "Scale pixels as the encoder's makers did, or by your own images.", "data"
     )
     depth: int | None = setting("Leading stages of an image encoder to keep. Unset: all.", None, 1)
+    frame_differences: bool = setting(
+        "An image encoder sees a clip's mean frame and its changes, not its frames.", False
+    )
     frozen_stages: int = setting("Leading encoder stages that stay fixed and shared.", low=0)
     adapter_rank: int = setting("Train adapters of this rank, not a transformer itself.", 0, 0, 256)
     token_drop: float = setting(

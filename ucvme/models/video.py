@@ -41,6 +41,13 @@ def motion_picture(clips: Tensor) -> Tensor:
     return 2 * (clips - clips.mean(2, keepdim=True)).abs().mean(2)
 
 
+class Differences(nn.Module):
+    """As many pictures as there were frames: their mean, and then each change."""
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return torch.cat([clips.mean(2, keepdim=True), clips[:, :, 1:] - clips[:, :, :-1]], dim=2)
+
+
 class FramesToBatch(nn.Module):
     def forward(self, clips: Tensor) -> Tensor:
         frames = clips.transpose(1, 2).flatten(0, 1)
@@ -68,7 +75,8 @@ class TemporalHead(nn.Module):
         return self.out(torch.cat(summary, dim=1))
 
 
-def framewise(image_encoder: Parts, frame_width: int, frames: int) -> Parts:
+def framewise(image_encoder: Parts, frame_width: int, frames: int, differences: bool) -> Parts:
     """An image encoder on every frame, with a small temporal head."""
     (first, *later), pool = image_encoder
-    return [nn.Sequential(FramesToBatch(), first), *later], TemporalHead(pool, frame_width, frames)
+    pictures = nn.Sequential(Differences(), FramesToBatch()) if differences else FramesToBatch()
+    return [nn.Sequential(pictures, first), *later], TemporalHead(pool, frame_width, frames)

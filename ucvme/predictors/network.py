@@ -24,7 +24,7 @@ class Network(Predictor):
         return self.on(workshop.backbone_to_train(replace(config, weights=None)), config)
 
     def on(self, backbone: Backbone, config: Config) -> Self:
-        if len(backbone.shape) == 3 and backbone.shape[-1] != config.size:
+        if len(backbone.shape) > 1 and backbone.shape[-1] != config.size:
             backbone.trunk.side = config.size
         self.method = method_class(config.method)(backbone, config, Task(**self.task))
         self.has_variance = self.method.has_variance

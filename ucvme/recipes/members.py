@@ -59,7 +59,7 @@ def for_ensemble(kind: Kind, effort: str | None, length: int | None, on_gpu: boo
     return settings
 
 
-def first_round(name: str, kind: Kind, labels: int) -> Settings:
+def first_round(name: str, kind: Kind, labels: int, length: int | None) -> Settings:
     """One network of a fold, on labels alone."""
     settings = ENCODERS[name] | {"method": "median", "validations": 4, "batch": 16}
     if name == LARGE:
@@ -67,10 +67,12 @@ def first_round(name: str, kind: Kind, labels: int) -> Settings:
     if name == MOTION:
         return settings | {"batch": 8, "steps": clip(labels, 400, 4000)}
     settings |= {"frozen_stages": 0, "depth": 3, "lr": 1e-3, "head_lr": 2e-3, "dropout": 0.0}
-    if kind == "video":
+    if sees_motion(kind, length):
         return settings | {"batch": 8, "steps": clip(0.6 * labels, 400, 4000)}
-    settings |= {"size": 96, "flip_average": True, "strong_labels": True}
-    return settings | {"steps": clip(labels, 600, 6000)}
+    settings |= {"size": 96, "steps": clip(labels, 600, 6000)}
+    if kind == "video":
+        return settings | {"batch": 8, "frame_differences": True}
+    return settings | {"flip_average": True, "strong_labels": True}
 
 
 def second_round(name: str, first: Settings) -> Settings:

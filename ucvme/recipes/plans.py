@@ -82,9 +82,10 @@ class Assembly:
         return Ensemble(models) if config.effort == "quick" else Spread(Ensemble(models))
 
     def _pupil(self, name: str) -> Pupil:
-        first = members.first_round(name, self.facts.kind, self.facts.labels)
-        if self.facts.kind == "video":
-            first |= {name: getattr(self.config, name) for name in ("size", "frames", "frame_step")}
+        facts = self.facts
+        first = members.first_round(name, facts.kind, facts.labels, facts.video_length)
+        if facts.kind == "video":
+            first = {n: getattr(self.config, n) for n in ("size", "frames", "frame_step")} | first
         second = members.second_round(name, first)
         trial, pair = (self._member(each) for each in (second, members.pair(name, second)))
         seed = (self.config.seed + 1) % 2**32

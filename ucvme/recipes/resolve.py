@@ -17,7 +17,7 @@ from ucvme.recipes.presets import Settings
 
 DEFAULTS = {entry.name: entry.default for entry in fields(Config) if entry.default is not MISSING}
 UNLABELED = ("unlabeled_weight", "unlabeled_batch", "ramp")
-FOR_VIDEO = ("frames", "frame_step", "clips", "echonet_clips")
+FOR_VIDEO = ("frames", "frame_step", "clips", "echonet_clips", "frame_differences")
 FOR_FILES = ("size", "depth", "weights", "flip_average")
 
 
