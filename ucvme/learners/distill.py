@@ -64,20 +64,19 @@ class Distill(CrossFitter):
     def _affordable(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
         """The blend with at most one pass through a dear encoder. Of those within `LEAST_LEAD` of
         the best, it is the first: with no such pass, with the student's, or with a teacher's."""
-        dear: list[str] = []
-        for name, pupil in self.pupils.items():
-            if pupil.backer:
-                networks = [each for each in (STUDENT.format(name), name) if each in fits]
-                for each in networks:
-                    merged = Finetune(pupil.first, fits[each].predictor).merged(examples, place)
-                    fits = fits | {each: fits[each]._replace(predictor=merged)}
-                dear += [*networks, pupil.backer]
+        pupils = {name: pupil for name, pupil in self.pupils.items() if pupil.backer}
+        networks = {n: pupils[name] for name in pupils for n in (STUDENT.format(name), name)}
+        dear = [n for n in (*networks, *(pupil.backer for pupil in pupils.values())) if n in fits]
         blends = [
             self.frozen.blend(fits, examples, place, without=set(dear) - {kept})
             for kept in (None, *dear)
         ]
         allowed = (1 + LEAST_LEAD) * min(fit.predictor.notes["mae"] for fit in blends)
-        return next(fit for fit in blends if fit.predictor.notes["mae"] <= allowed)
+        fit = next(fit for fit in blends if fit.predictor.notes["mae"] <= allowed)
+        members = fit.predictor.members
+        for name in networks.keys() & members.keys():
+            members[name] = Finetune(networks[name].first, members[name]).merged(examples, place)
+        return fit
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
         shown = [pupil.pair for pupil in self.pupils.values()]

@@ -12,6 +12,7 @@ from ucvme import devices
 from ucvme.config import Config
 from ucvme.datasets.batches import Batches
 from ucvme.datasets.examples import Examples
+from ucvme.datasets.source import spread
 from ucvme.learners.base import History, Place
 from ucvme.methods.base import Task
 from ucvme.models.networks import Regressor, shrink_heads
@@ -20,6 +21,8 @@ from ucvme.predictors.network import Network
 from ucvme.predictors.scoring import Scorer
 from ucvme.training.checkpoint import Checkpoints
 from ucvme.training.loop import Trainer
+
+MERGING_ROWS = 128
 
 
 def _regressors(predictor: Predictor) -> list[Regressor]:
@@ -68,16 +71,24 @@ class Finetune:
         return devices.place(network, place.device)
 
     def merged(self, examples: Examples, place: Place) -> Network:
-        """One network with the mean weights of those in `start`. Tuned briefly from one encoder,
-        they differ so little that it predicts much as their mean does (Wortsman et al., 2022)."""
+        """One network with the mean weights of those in `start` (Wortsman et al., 2022). It ranks
+        rows as their mean prediction does, but on a shrunken scale, which its head then undoes."""
         assert self.start
-        network = self._untrained(examples, place)
-        for name, weight in _regressors(network)[0].named_parameters():
+        network = self._untrained(examples, place).eval()
+        (own,), rows = _regressors(network), spread(examples.labeled, MERGING_ROWS)
+        for name, weight in own.named_parameters():
             if weight.requires_grad:
                 theirs = [each.get_parameter(name).data for each in _regressors(self.start)]
                 weight.data.copy_(torch.stack(theirs).mean(0))
+        given, wanted = (
+            place.scorer.shared(each, examples.source, rows)[0].to(place.device)
+            for each in (network, self.start)
+        )
+        gain = (wanted.std(0) / given.std(0)).nan_to_num(1.0, 1.0)
+        own.get_parameter("heads.0.weight").data.mul_(gain[:, None])
+        own.get_parameter("heads.0.bias").data.sub_(given.mean(0)).mul_(gain).add_(wanted.mean(0))
         network.notes = self.start.notes
-        return network.eval()
+        return network
 
     def _validate(
         self, network: Network, examples: Examples, place: Place, step: int
