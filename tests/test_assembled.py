@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 
 from experiments.datasets.phantom import write_video
 from ucvme import fit, load
+from ucvme.datasets.batches import Standardize
 from ucvme.datasets.images import ImageSource
 from ucvme.datasets.source import InputSpec
 from ucvme.inference.run_folder import OWN_FILES
@@ -326,7 +327,7 @@ def merged_and_trained(pictures, monkeypatch, tmp_path, errors):
     monkeypatch.setattr(distill, "BACKING", 0)
     monkeypatch.setattr(Finetune, "learn", noting)
     monkeypatch.setattr(ensemble.Ensemble, "blend", blend)
-    fit(pictures, out=tmp_path, **BRIEF)
+    fit(pictures, out=tmp_path, **BRIEF | {"steps": 6})
     return load(tmp_path), trained
 
 
@@ -358,5 +359,9 @@ def test_a_prediction_passes_through_clip_once_at_most(
         first, second = (up for name in sources for up in adapters(trained[name]))
         assert not first.allclose(second)
         torch.testing.assert_close(*adapters(blended[kept]), (first + second) / 2)
+        pixels = torch.as_tensor(pixels_of(model, pictures.dropna().path))
+        x = Standardize(model.record.inputs)(pixels)
+        theirs = torch.stack([trained[name](x)[0] for name in sources]).mean(0)
+        torch.testing.assert_close(*(torch.std_mean(y) for y in (blended[kept](x)[0], theirs)))
     layers = [m for net in trained.values() for m in net.modules() if isinstance(m, Adapted)]
     assert len({layer.fixed.weight.data_ptr() for layer in layers}) == 4  # one block, held once
