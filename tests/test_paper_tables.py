@@ -12,14 +12,14 @@ from experiments.paper.pages import save_table
 from experiments.paper.records import Results
 from experiments.recipes import recipe, resolved
 
-LONG = "long (resnet18, 64 px, 1,860 steps)"
+WHOLE = "cpu (resnet18, 64 px, 1,860 steps)"
 
 
 def add_record(folder, method, mae, **changes):
     """Every run errs alike on each row, but for a constant, so paired intervals have no width."""
     errors = mae + np.tile([-1.0, 1.0], 100)
     scores = {"mae": mae, "r2": 0.5, "nll": 3.0, "coverage": 0.9}
-    record = {"task": "age", "scale": "long", "method": method, "variant": "", "labels": 1000}
+    record = {"task": "age", "scale": "cpu", "method": method, "variant": "", "labels": 1000}
     record |= {"seed": 0, "synthetic": False, "val": scores, "test": scores}
     record |= {"hardware": "A card", "precision": "bf16", "test_errors": " ".join(map(str, errors))}
     config = {"encoder": "resnet18.tv_in1k", "size": 64, "steps": 1860, "unlabeled_weight": 10}
@@ -38,19 +38,19 @@ def test_ours_stand_beside_the_published_with_gap_seeds_and_hardware(folder):
     for seed, mae in enumerate([6.0, 6.2, 6.4]):
         add_record(folder, "ucvme", mae, seed=seed)
     add_record(folder, "supervised", 5.5)
-    add_record(folder, "coreg", 7, scale="cpu", config={"steps": 200})
+    add_record(folder, "coreg", 7, scale="short", config={"steps": 200})
     table = tables.comparison(Results.read(folder, "age")).set_index(["Scale", "Labels", "Method"])
     shown = table[["Published MAE", "Our MAE", "Gap", "Seeds", "Hardware"]].T.to_dict("list")
-    assert shown[LONG, "1,000", "ucvme"] == [
+    assert shown[WHOLE, "1,000", "ucvme"] == [
         "5.26 ± 0.02",
         "6.20 ± 0.20",
         "+0.94",
         "3",
         "A card, bf16",
     ]
-    assert shown[LONG, "1,000", "supervised"][:3] == ["5.69 ± 0.09 (rndb)", "5.50", "-0.19"]
+    assert shown[WHOLE, "1,000", "supervised"][:3] == ["5.69 ± 0.09 (rndb)", "5.50", "-0.19"]
     assert shown["paper", "1,000", "ucvme"] == ["5.26 ± 0.02", "not run", "", "0", ""]
-    assert shown["cpu (resnet18, 64 px, 200 steps)", "1,000", "coreg"][1] == "7.00"
+    assert shown["short (resnet18, 64 px, 200 steps)", "1,000", "coreg"][1] == "7.00"
 
 
 def test_phantoms_and_camus_never_meet_the_papers_figures(folder):
@@ -75,7 +75,7 @@ def test_the_sweep_goes_by_the_weight_that_ran(folder):
     add_record(folder, "ucvme", 6.2, config={"unlabeled_weight": 1})
     add_record(folder, "ucvme", 6.6, variant="unlabeled_weight=5", config={"unlabeled_weight": 5})
     add_record(folder, "ucvme", 9, variant="dropout=0")
-    table = tables.weight_sweep(Results.read(folder, "age"), 1000).query("Scale == @LONG")
+    table = tables.weight_sweep(Results.read(folder, "age"), 1000).query("Scale == @WHOLE")
     assert table[["Unlabelled weight", "Published MAE", "Our MAE"]].to_numpy().tolist() == [
         ["1", "none", "6.20"],
         ["5", "5.29 ± 0.04", "6.60"],
@@ -128,9 +128,9 @@ def test_a_figure_draws_the_means_and_says_what_was_not_run(folder):
     for labels, mae in ((500, 7), (1000, 6), (1000, 6.4)):
         add_record(folder, "ucvme", mae, labels=labels)
     shares = {500: "5%", 1000: "10%", 2000: "20%"}
-    published, paper, long = figures.error_by_labels(Results.read(folder, "age"), shares, "").axes
+    published, paper, cpu = figures.error_by_labels(Results.read(folder, "age"), shares, "").axes
     assert len(published.lines) == 8 and [text.get_text() for text in paper.texts] == ["Not run"]
-    np.testing.assert_allclose(long.lines[0].get_ydata(), [7.0, 6.2])
+    np.testing.assert_allclose(cpu.lines[0].get_ydata(), [7.0, 6.2])
 
 
 def test_figure_5_takes_the_largest_scale_that_has_both_methods(folder):
@@ -139,7 +139,7 @@ def test_figure_5_takes_the_largest_scale_that_has_both_methods(folder):
     for method in ("baseline", "baseline+consistency"):
         add_record(folder, method, 6, pseudo_labels=moments)
     early, _ = figures.pseudo_label_quality(Results.read(folder, "age")).axes
-    assert len(early.lines) == 2 and "long scale" in early.get_title("left")
+    assert len(early.lines) == 2 and "cpu scale" in early.get_title("left")
 
 
 def test_latex_is_escaped(folder):

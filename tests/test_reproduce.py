@@ -100,7 +100,7 @@ def test_without_data_it_says_how_to_get_it(task, advice, tmp_path):
 
 
 def test_a_grid_carries_on_skips_what_is_done_and_notices_a_new_recipe(faces, tmp_path, capsys):
-    common = ["age", f"--data={faces}", "--scale=cpu", "--labels=10", "--seeds=0"]
+    common = ["age", f"--data={faces}", "--scale=short", "--labels=10", "--seeds=0"]
     common += [f"--runs={tmp_path / 'runs'}", f"--results={tmp_path / 'results'}", "--methods"]
     with pytest.raises(SystemExit, match="1 of 3 runs failed"):
         main([*common, f"ucvme:{TINY}", "ucvme:encoder=resnet10t", f"supervised:{TINY}"])
@@ -109,7 +109,7 @@ def test_a_grid_carries_on_skips_what_is_done_and_notices_a_new_recipe(faces, tm
     record = json.loads(path.read_text())
     assert [record[k] for k in ("task", "scale", "method", "labels", "seed")] == [
         "age",
-        "cpu",
+        "short",
         "supervised",
         10,
         0,
@@ -136,7 +136,7 @@ def test_the_whole_grid_has_every_published_cell_and_the_headline_first(task, he
 
 def test_the_true_ages_of_unlabelled_faces_are_never_read(faces, tmp_path, monkeypatch):
     def run(name):
-        arguments = ["age", f"--data={faces}", "--scale=cpu", "--labels=10", "--seeds=0"]
+        arguments = ["age", f"--data={faces}", "--scale=short", "--labels=10", "--seeds=0"]
         arguments += [f"--{flag}={tmp_path / name}" for flag in ("runs", "results")]
         main([*arguments, "--no-estimate", "--methods", f"ucvme:{TINY}"])
         return next((tmp_path / name).glob("*/model.safetensors")).parent

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 CELL = ["method", "variant", "labels"]
-SCALES = ("paper", "long", "cpu")  # the recipes that compare methods, the largest first
+SCALES = ("paper", "cpu", "short")  # the recipes that compare methods, the largest first
 BEST = "best"  # our own default, which reproduces nothing
 COLUMNS = ["task", "scale", "synthetic", "seed", *CELL, "test.mae", "test.r2", "pseudo_labels"]
 COLUMNS += ["hardware", "precision", "test_errors", "test_block_mae", "test_without_twins.mae"]

@@ -24,12 +24,12 @@ lvef-paper: &echonet
   rankup: {dropout: 0, unlabeled_weight: 1, strong_augment: *strong}
 camus-paper: *echonet
 camus-cpu: *echonet
-age-long:
+age-cpu:
   <<: *paper
   rndb:
     {dropout: 0, epoch_passes: 1, lr: 5.0e-4, head_lr: 5.0e-4,
      augment: {flip: 0.5, shift: 0.09, zoom: 0.35}}
-age-cpu: &short
+age-short: &short
   supervised: {dropout: 0}
   rndb: {dropout: 0}
   mean_teacher: {dropout: 0, unlabeled_weight: 1}
