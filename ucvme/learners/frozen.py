@@ -1,6 +1,6 @@
 """A Gaussian process on untuned encoders' features, or on a table's own."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -35,9 +35,7 @@ class Frozen(CrossFitter):
     mirrored: bool = False
 
     def _features(self, place: Place) -> tuple[Features, list[int]]:
-        plain = [
-            {f.name: getattr(e, f.name) for f in fields(EncoderOptions)} for e in self.encoders
-        ]
+        plain = [encoder.encoder_settings() for encoder in self.encoders]
         features = Features(encoders=plain, mirrored=self.mirrored, motion=True)
         features.build(place.workshop)
         devices.place(features, place.device).eval()

@@ -1,7 +1,7 @@
 """The settings that say what an encoder is."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 from ucvme.setting import setting
 
@@ -29,3 +29,7 @@ class EncoderOptions:
     dropout: float = setting("Dropout rate.", low=0, high=0.95)
     dropout_stages: int = setting("Last encoder stages that dropout precedes.", low=0)
     checkpoint_activations: bool = setting("Recompute activations to save memory.", False)
+
+    def encoder_settings(self) -> dict[str, Any]:
+        """These settings alone, even of a whole `Config`."""
+        return {entry.name: getattr(self, entry.name) for entry in fields(EncoderOptions)}

@@ -1,6 +1,6 @@
 """What every trained thing offers, and how it is saved as tensors and JSON."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, ClassVar
@@ -34,7 +34,7 @@ class Workshop:
         """Adapters leave their backbone as it is, so all the networks of a run hold one copy."""
         if not options.adapter_rank:
             return self.backbone(options)
-        key = (self.load_pretrained, *(getattr(options, f.name) for f in fields(EncoderOptions)))
+        key = (self.load_pretrained, *options.encoder_settings().values())
         if key not in self._fixed:
             self._fixed[key] = self.backbone(options)
         return self._fixed[key]
