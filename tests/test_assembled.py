@@ -319,7 +319,7 @@ def merged_and_trained(pictures, monkeypatch, tmp_path, errors):
 
     def blend(self, fits, examples, place, without=(), real=ensemble.Ensemble.blend):
         fit = real(self, fits, examples, place, without)
-        fit.predictor.notes["mae"] = next(errors)
+        fit.held_out[0] = torch.from_numpy(examples.targets[examples.judged]) + next(errors)
         for member in fit.predictor.notes["members"]:
             member["mae"] = float(member["name"] != "CLIP")
         return fit

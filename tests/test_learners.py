@@ -16,7 +16,8 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from ucvme.datasets.examples import Examples, TargetScaling
 from ucvme.datasets.source import InputSpec, Matrix
 from ucvme.learners import frozen
-from ucvme.learners.base import Place
+from ucvme.learners.base import Fit, Place
+from ucvme.learners.distill import first_good
 from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.evidence import Labels
 from ucvme.learners.folds import Folds, cross_fit
@@ -267,6 +268,19 @@ def test_a_groups_labels_have_no_say_in_the_mix_that_calibrates_on_it():
     plain, moved = (cross_mixed(opinions, y, weights, units, True) for y in (labels, spoiled))
     assert plain[:, units == 7].equal(moved[:, units == 7])
     assert not plain[:, units == 8].equal(moved[:, units == 8])
+
+
+def test_a_choice_among_equals_does_not_flatter_the_held_out_error():
+    rng, reported, luckiest = np.random.default_rng(0), [], []
+    examples = examples_of(np.zeros((20, 1)), np.zeros(20))
+    for _ in range(200):
+        guesses = torch.tensor(rng.normal(size=(8, 20, 1)))
+        fit = first_good([Fit(Predictor(), opinion(guess), None) for guess in guesses], examples)
+        reported.append(fit.predictor.notes["mae"])
+        luckiest.append(guesses.abs().mean(1).min())
+        assert reported[-1] == pytest.approx(fit.held_out[0].abs().mean())
+    assert np.mean(luckiest) < 0.65
+    assert np.mean(reported) == pytest.approx((2 / np.pi) ** 0.5, abs=0.04)  # of a normal's size
 
 
 def test_a_folds_labels_have_no_say_in_how_its_teachers_are_mixed():

@@ -14,6 +14,7 @@ from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.finetune import Finetune
 from ucvme.learners.folds import Folds, cross_fit
+from ucvme.learners.mixing import tenths
 from ucvme.predictors.base import Predictor
 
 LEAST_LEAD = 0.02  # of the held-out error: what a dear step or a dear member has to gain
@@ -31,6 +32,23 @@ def _with_pool(examples: Examples, most: int) -> Examples:
 def _taught(examples: Examples, opinions: Tensor) -> Examples:
     mean, aleatoric, epistemic = opinions.unbind(1)
     return replace(examples, taught=torch.stack([mean, (aleatoric + epistemic).log()], dim=1))
+
+
+def first_good(fits: list[Fit], examples: Examples) -> Fit:
+    """The first of the fits whose held-out error is within `LEAST_LEAD` of the least. Luck on
+    those rows sways the choice, so each row's held-out opinion is of the other groups' choice."""
+    rows = examples.judged
+
+    def chosen(among: np.ndarray) -> Fit:
+        errors = [examples.errors(rows[among], fit.held_out[0, among])["mae"] for fit in fits]
+        return fits[np.argmax(np.array(errors) <= (1 + LEAST_LEAD) * min(errors))]
+
+    fit = chosen(np.arange(len(rows)))
+    held_out = torch.empty_like(fit.held_out)
+    for inside, rest in tenths(examples.units[rows]):
+        held_out[:, inside] = chosen(rest).held_out[:, inside]
+    fit.predictor.notes["mae"] = examples.errors(rows, held_out[0])["mae"]
+    return fit._replace(held_out=held_out)
 
 
 @dataclass(frozen=True)
@@ -62,8 +80,8 @@ class Distill(CrossFitter):
         return fits
 
     def _affordable(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
-        """The blend with at most one pass through a dear encoder. Of those within `LEAST_LEAD` of
-        the best, it is the first: with no such pass, with the student's, or with a teacher's."""
+        """The blend with at most one pass through a dear encoder: for choice with none, else
+        with the student's, else with a teacher's."""
         pupils = {name: pupil for name, pupil in self.pupils.items() if pupil.backer}
         networks = {n: pupils[name] for name in pupils for n in (STUDENT.format(name), name)}
         dear = [n for n in (*networks, *(pupil.backer for pupil in pupils.values())) if n in fits]
@@ -71,8 +89,7 @@ class Distill(CrossFitter):
             self.frozen.blend(fits, examples, place, without=set(dear) - {kept})
             for kept in (None, *dear)
         ]
-        allowed = (1 + LEAST_LEAD) * min(fit.predictor.notes["mae"] for fit in blends)
-        fit = next(fit for fit in blends if fit.predictor.notes["mae"] <= allowed)
+        fit = first_good(blends, examples)
         members = fit.predictor.members
         for name in networks.keys() & members.keys():
             members[name] = Finetune(networks[name].first, members[name]).merged(examples, place)

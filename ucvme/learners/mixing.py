@@ -1,5 +1,7 @@
 """Fitting a blend to its members' held-out predictions."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from scipy.optimize import nnls
@@ -93,15 +95,20 @@ def fit_mix(
     return stacked | {name: stacked[name].T.contiguous() for name in ("shares", "gains")}
 
 
+def tenths(units: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Masks of each tenth of the groups, and of the rest. A lone group is its own rest."""
+    parts = deal(units, 10)
+    for part in np.unique(parts):
+        inside = parts == part
+        yield inside, inside if inside.all() else ~inside
+
+
 def cross_mixed(
     opinions: Tensor, labels: np.ndarray, weights: np.ndarray, units: np.ndarray, median: bool
 ) -> Tensor:
     """Each row's opinion under a mix that was fitted to other groups, so that it may calibrate."""
-    parts = deal(units, 10)
     mixed = torch.empty_like(opinions[0])
-    for part in np.unique(parts):
-        inside = parts == part
-        rest = ~inside if len(np.unique(parts)) > 1 else inside
+    for inside, rest in tenths(units):
         fitted, own = (opinions[:, :, torch.from_numpy(rows)] for rows in (rest, inside))
         mix = fit_mix(fitted, labels[rest], weights[rest], units[rest], median)
         mixed[:, torch.from_numpy(inside)] = Blend(None, **mix).mix(own)
