@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from ucvme.datasets.examples import Examples
 
-STEPS, RATE, FIRST_NOISE = 20, 0.35, -1.5
+STEPS, FIRST_NOISE = 20, -1.5
+ADAM: dict[str, Any] = {"lr": 0.35, "beta1": 0.8, "beta2": 0.9, "eps": 1e-8, "weight_decay": 0}
+ADAM |= {"amsgrad": False, "maximize": False, "fused": True}
 WEIGHT_PRIOR, LENGTH_PRIOR = 0.1, 0.5  # precisions that hold logarithms near their mean
 
 
@@ -49,13 +52,15 @@ class Labels:
 
 @torch.enable_grad()
 def _descend(loss: Callable[..., Tensor], *start: Tensor) -> list[Tensor]:
-    parameters = [value.double().clone().requires_grad_() for value in start]
-    optimizer = torch.optim.Adam(parameters, RATE, betas=(0.8, 0.9), fused=True)
+    """Adam as a function: its class imports torch's compiler, which takes longer than the fit."""
+    values = [value.double().clone() for value in start]
+    means, squares = ([torch.zeros_like(value) for value in values] for _ in range(2))
+    counts = [torch.zeros(()) for _ in values]
     for _ in range(STEPS):
-        optimizer.zero_grad()
-        loss(*parameters).backward()
-        optimizer.step()
-    return [parameter.detach() for parameter in parameters]
+        parameters = [value.detach().requires_grad_() for value in values]
+        gradients = list(torch.autograd.grad(loss(*parameters), parameters))
+        adam(values, gradients, means, squares, [], counts, **ADAM)
+    return values
 
 
 def _scatter(logarithms: Tensor) -> Tensor:
