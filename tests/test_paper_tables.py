@@ -38,7 +38,7 @@ def test_ours_stand_beside_the_published_with_gap_seeds_and_hardware(folder):
     for seed, mae in enumerate([6.0, 6.2, 6.4]):
         add_record(folder, "ucvme", mae, seed=seed)
     add_record(folder, "supervised", 5.5)
-    add_record(folder, "coreg", 7, scale="short", config={"steps": 200})
+    add_record(folder, "coreg", 7, scale="short", config={"steps": 200, "depth": 3})
     table = tables.comparison(Results.read(folder, "age")).set_index(["Scale", "Labels", "Method"])
     shown = table[["Published MAE", "Our MAE", "Gap", "Seeds", "Hardware"]].T.to_dict("list")
     assert shown[WHOLE, "1,000", "ucvme"] == [
@@ -50,7 +50,7 @@ def test_ours_stand_beside_the_published_with_gap_seeds_and_hardware(folder):
     ]
     assert shown[WHOLE, "1,000", "supervised"][:3] == ["5.69 ± 0.09 (rndb)", "5.50", "-0.19"]
     assert shown["paper", "1,000", "ucvme"] == ["5.26 ± 0.02", "not run", "", "0", ""]
-    assert shown["short (resnet18, 64 px, 200 steps)", "1,000", "coreg"][1] == "7.00"
+    assert shown["short (3 stages of resnet18, 64 px, 200 steps)", "1,000", "coreg"][1] == "7.00"
 
 
 def test_phantoms_and_camus_never_meet_the_papers_figures(folder):

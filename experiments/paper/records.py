@@ -12,7 +12,7 @@ SCALES = ("paper", "cpu", "short")  # the recipes that compare methods, the larg
 BEST = "best"  # our own default, which reproduces nothing
 COLUMNS = ["task", "scale", "synthetic", "seed", *CELL, "test.mae", "test.r2", "pseudo_labels"]
 COLUMNS += ["hardware", "precision", "test_errors", "test_block_mae", "test_without_twins.mae"]
-COLUMNS += ["config.unlabeled_weight"]
+COLUMNS += ["config.unlabeled_weight", "config.depth"]
 
 
 def read_records(folder: Path, columns: list[str]) -> pd.DataFrame:

@@ -31,11 +31,16 @@ def _spread(values: pd.Series, digits: int = 2) -> str:
     return f"{values.mean():.{digits}f}{deviation}"
 
 
+def _network(encoder: str, depth: float) -> str:
+    name = encoder.partition(".")[0]
+    return name if pd.isna(depth) else f"{depth:.0f} stages of {name}"
+
+
 def _budget(scale: str, runs: pd.DataFrame) -> str:
     if runs.empty or runs["method"].iloc[0] == ENSEMBLE:
         return scale
-    facts = runs[["config.encoder", "config.size", "config.steps"]].itertuples(index=False)
-    budgets = {f"{name.split('.')[0]}, {size:.0f} px, {n:,.0f} steps" for name, size, n in facts}
+    facts = runs[["config.encoder", "config.depth", "config.size", "config.steps"]].to_numpy()
+    budgets = {f"{_network(*net)}, {size:.0f} px, {n:,.0f} steps" for *net, size, n in facts}
     return f"{scale} ({'; '.join(sorted(budgets))})"
 
 
