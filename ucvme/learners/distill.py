@@ -80,8 +80,8 @@ class Distill(CrossFitter):
         return fits
 
     def _affordable(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
-        """The blend with at most one pass through a dear encoder: for choice with none, else
-        with the student's, else with a teacher's."""
+        """The blend with at most one pass through a dear encoder. It prefers no such pass, then the
+        student's, then a teacher's."""
         pupils = {name: pupil for name, pupil in self.pupils.items() if pupil.backer}
         networks = {n: pupils[name] for name in pupils for n in (STUDENT.format(name), name)}
         dear = [n for n in (*networks, *(pupil.backer for pupil in pupils.values())) if n in fits]

@@ -52,7 +52,7 @@ class Labels:
 
 @torch.enable_grad()
 def _descend(loss: Callable[..., Tensor], *start: Tensor) -> list[Tensor]:
-    """Adam as a function: its class imports torch's compiler, which takes longer than the fit."""
+    """Adam as a function: its class would import torch's compiler, which is slow to load."""
     values = [value.double().clone() for value in start]
     means, squares = ([torch.zeros_like(value) for value in values] for _ in range(2))
     counts = [torch.zeros(()) for _ in values]
