@@ -24,7 +24,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("task", choices=("age", "lvef"))
     add("--data", default="data", help="folder or archive; for lvef also CAMUS or 'phantom'")
-    add("--scale", default="paper", help="paper, cpu, and for age also short or best")
+    add("--scale", default="paper", help="paper, cpu, short (age only) or best (not CAMUS)")
     add("--methods", nargs="+", help="each may change the recipe, as in ucvme:dropout=0,draws=1")
     add("--labels", nargs="+", type=int)
     add("--seeds", nargs="+", type=int)

@@ -170,6 +170,16 @@ def test_the_best_scale_is_the_assembled_default_and_records_each_test_error(fac
     np.testing.assert_allclose(errors, (test["prediction"] - test["age"]).abs(), atol=0.0051)
 
 
+def test_the_best_scale_also_runs_on_echo_videos(tmp_path):
+    write_phantoms(data := tmp_path / "echo", 12, 12, 4)
+    (cell,) = plan(parse_arguments(["lvef", f"--data={data}", "--scale=best", "--seeds=0"]))
+    assert cell.settings == {"method": "ensemble", "seed": 0}
+    quick = "--methods=ensemble:effort=quick,encoder=small_cnn,size=16"
+    name, record, _ = run_one("lvef", data, tmp_path, "--scale=best", "--labels=10", quick)
+    assert name.startswith("lvef-best-ensemble") and record["test_many_clips"]["n"] == 4
+    assert record["test_one_frame"]["mae"] != record["test"]["mae"]
+
+
 @pytest.fixture
 def hearts(tmp_path):
     """A stand-in for CAMUS: 16 training and 4 test patients, each with two clips."""

@@ -1,0 +1,2 @@
+# What `ucvme fit` assembles when it is given nothing.
+{}
