@@ -67,8 +67,8 @@ def first_round(name: str, kind: Kind, labels: int, length: int | None) -> Setti
     if name == MOTION:
         return settings | {"batch": 8, "steps": clip(labels, 400, 4000)}
     settings |= {"frozen_stages": 0, "depth": 3, "lr": 1e-3, "head_lr": 2e-3, "dropout": 0.0}
-    if sees_motion(kind, length):
-        return settings | {"batch": 8, "steps": clip(0.6 * labels, 400, 4000)}
+    if sees_motion(kind, length):  # every frame is a pass, so the network is cut shorter
+        return settings | {"depth": 2, "batch": 8, "steps": clip(0.6 * labels, 300, 4000)}
     settings |= {"size": 96, "steps": clip(labels, 600, 6000)}
     if kind == "video":
         return settings | {"batch": 8, "frame_differences": True}
@@ -84,7 +84,7 @@ def second_round(name: str, first: Settings) -> Settings:
     return settings | {"unlabeled_weight": 1.0, "teacher_share": 0.3}
 
 
-def pair(name: str, second: Settings) -> Settings:
-    """Two of the folds' networks go on together, with every label."""
-    steps = second["steps"] * (1 if name == LARGE else 2)
+def pair(name: str, second: Settings, of_motion: bool) -> Settings:
+    """Two of the folds' networks go on together, with every label. Cheap steps are doubled."""
+    steps = second["steps"] * (1 if name == LARGE or of_motion else 2)
     return second | {"method": "ucvme", "likelihood": "absolute", "steps": steps}

@@ -87,7 +87,8 @@ class Assembly:
         if facts.kind == "video":
             first = {n: getattr(self.config, n) for n in ("size", "frames", "frame_step")} | first
         second = members.second_round(name, first)
-        trial, pair = (self._member(each) for each in (second, members.pair(name, second)))
+        last = members.pair(name, second, members.sees_motion(facts.kind, facts.video_length))
+        trial, pair = self._member(second), self._member(last)
         seed = (self.config.seed + 1) % 2**32
         backer = f"frozen {name}" if name == LARGE else None
         return Pupil(
