@@ -79,6 +79,21 @@ def python_calls(args: Namespace) -> Rows:
         yield row | {f"{name}, s": median_seconds(call) for name, call in calls.items()}
 
 
+def own_run(args: Namespace) -> Rows:
+    """Opening `--run`, a finished run on images, and predicting files that are new to it."""
+    if not args.run:
+        return
+    calls: dict[str, Callable[[Path], object]] = {
+        "Command": lambda table: _command("predict", args.run, table, "--out", f"{table}.csv"),
+        "Python": lambda table: load(args.run).predict(table),
+    }
+    for name, call in calls.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            table = generated.write_images(Path(scratch), args.images, side=200)
+            seconds = median_seconds(partial(call, table))
+        yield {"Interface": name, "Seconds": seconds, "Images a second": args.images / seconds}
+
+
 def estimator(args: Namespace) -> Rows:
     rows = generated.features(10_000)
     x = rows.drop(columns="y").to_numpy()

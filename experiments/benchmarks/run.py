@@ -20,6 +20,7 @@ SECTIONS = {
         interfaces.commands,
         interfaces.python_calls,
         interfaces.estimator,
+        interfaces.own_run,
     )
 }
 
@@ -38,6 +39,8 @@ def main() -> None:
     add("--baseline", nargs=1, help="script to compare with, in place of step.py --literal")
     add("--rounds", type=int, default=1, help="times that the two sides alternate")
     add("--steps", type=int, help="timed steps in each process, after one to warm up")
+    add("--run", help="a finished run on images, for own_run to predict with")
+    add("--images", type=int, default=10_000, help="how many it predicts")
     args = parser.parse_args()
     print(describe(choose_device(args.device)))
     with tempfile.TemporaryDirectory() as cache:
