@@ -335,7 +335,7 @@ def merged_and_trained(pictures, monkeypatch, tmp_path, errors):
     ("errors", "kept", "sources"),
     [
         ((1.01, 1.0, 1.0, 1.0), None, []),
-        ((1.1, 1.01, 1.0, 1.0), "CLIP student", ["student"]),
+        ((1.1, 1.01, 1.0, 1.0), "CLIP student", ["student pair"]),
         ((1.1, 1.1, 1.0, 1.0), "CLIP", ["CLIP, fold 1 of 2", "CLIP, fold 2 of 2"]),
         ((1.1, 1.1, 1.1, 1.0), "frozen CLIP", []),
     ],
@@ -351,6 +351,8 @@ def test_a_prediction_passes_through_clip_once_at_most(
             module.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
     model.predict(pictures[:3])
     assert sum(passes) == 3 * bool(kept)
+    assert ("student pair" in trained) == (kept == "CLIP student")
+    assert bool(model.record.result["unlabeled_used"]) == (kept == "CLIP student")
 
     def adapters(network):
         return [layer.up for layer in network.modules() if isinstance(layer, Adapted)][::4]

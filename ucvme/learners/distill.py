@@ -11,7 +11,7 @@ from torch import Tensor
 from ucvme.config import Config
 from ucvme.datasets.examples import Examples
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
-from ucvme.learners.ensemble import Ensemble
+from ucvme.learners.ensemble import Ensemble, training_notes
 from ucvme.learners.finetune import Finetune
 from ucvme.learners.folds import Folds, cross_fit
 from ucvme.learners.mixing import tenths
@@ -79,21 +79,22 @@ class Distill(CrossFitter):
                 fits[name] = place.stage(name, partial(folds.cross_fit, examples))
         return fits
 
+    @property
+    def _dear_networks(self) -> dict[str, Pupil]:
+        pupils = {name: pupil for name, pupil in self.pupils.items() if pupil.backer}
+        return {n: pupils[name] for name in pupils for n in (STUDENT.format(name), name)}
+
     def _affordable(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
         """The blend with at most one pass through a dear encoder. It prefers no such pass, then the
         student's, then a teacher's."""
-        pupils = {name: pupil for name, pupil in self.pupils.items() if pupil.backer}
-        networks = {n: pupils[name] for name in pupils for n in (STUDENT.format(name), name)}
-        dear = [n for n in (*networks, *(pupil.backer for pupil in pupils.values())) if n in fits]
+        networks = self._dear_networks
+        backers = dict.fromkeys(pupil.backer for pupil in networks.values())
+        dear = [name for name in (*networks, *backers) if name in fits]
         blends = [
             self.frozen.blend(fits, examples, place, without=set(dear) - {kept})
             for kept in (None, *dear)
         ]
-        fit = first_good(blends, examples)
-        members = fit.predictor.members
-        for name in networks.keys() & members.keys():
-            members[name] = Finetune(networks[name].first, members[name]).merged(examples, place)
-        return fit
+        return first_good(blends, examples)
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
         shown = [pupil.pair for pupil in self.pupils.values()]
@@ -105,12 +106,18 @@ class Distill(CrossFitter):
         errors = {member["name"]: member["mae"] for member in teacher.predictor.notes["members"]}
         name = min(fits.keys() & self.pupils.keys(), key=lambda name: (errors[name], name))
         pupil, start = self.pupils[name], fits[name].predictor
-        log_variance = teacher.held_out[1:].sum(0).log().mean(0)
-        student = Folds(Finetune(pupil.trial, start), Finetune(pupil.pair, start, log_variance))
-        examples = _taught(examples, teacher.pool)
-        fits[STUDENT.format(name)] = place.stage("student", partial(student.cross_fit, examples))
+        examples, student = _taught(examples, teacher.pool), STUDENT.format(name)
+        trials = Folds(Finetune(pupil.trial, start), final=None)
+        fits[student] = place.stage("student", partial(trials.cross_fit, examples))
         whole = self._affordable(fits, examples, place)
-        whole.predictor.notes["teachers_mae"] = teacher.predictor.notes["mae"]
+        blend, members = whole.predictor, whole.predictor.members
+        if student in members:  # the pair is dear, so it trains only once it has a share
+            pair = Finetune(pupil.pair, start, teacher.held_out[1:].sum(0).log().mean(0))
+            members[student] = pair.learn(examples, place.within("student pair"))
+        for kept, dear in self._dear_networks.items():
+            if kept in members:
+                members[kept] = Finetune(dear.first, members[kept]).merged(examples, place)
+        blend.notes |= training_notes(blend) | {"teachers_mae": teacher.predictor.notes["mae"]}
         return whole
 
 

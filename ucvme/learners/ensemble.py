@@ -13,7 +13,17 @@ from ucvme.datasets.examples import Examples
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.folds import cross_fit
 from ucvme.learners.mixing import cross_mixed, fit_mix
+from ucvme.predictors.base import Predictor
 from ucvme.predictors.blend import Blend, pooled
+
+
+def training_notes(blend: Predictor) -> dict[str, Any]:
+    """Its last network's history, and how many unlabelled rows its members learned from."""
+    notes = [member.notes for member in blend.members.values()]
+    return {
+        "history": next((n["history"] for n in reversed(notes) if "history" in n), []),
+        "unlabeled_used": max(n.get("unlabeled_used", 0) for n in notes),
+    }
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,6 @@ class Ensemble(CrossFitter):
         kept = {name: fit for name, fit in fits.items() if shares[name]}
         mix["shares"] = mix["shares"][mix["shares"].any(1)]
         blend = Blend({name: fit.predictor for name, fit in kept.items()}, **mix)
-        notes = [fit.predictor.notes for fit in kept.values()]
         blend.notes = {
             "members": [
                 {
@@ -79,9 +88,7 @@ class Ensemble(CrossFitter):
                 for name, fit in fits.items()
             ],
             "mae": examples.errors(rows, held_out[0])["mae"],
-            "history": next((n["history"] for n in reversed(notes) if "history" in n), []),
-            "unlabeled_used": max(n.get("unlabeled_used", 0) for n in notes),
-        }
+        } | training_notes(blend)
         return Fit(blend.to(place.device), held_out, self._pool(offered, examples))
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
