@@ -22,7 +22,7 @@ from ucvme.datasets.batches import Standardize
 from ucvme.datasets.images import ImageSource
 from ucvme.datasets.source import InputSpec
 from ucvme.inference.run_folder import OWN_FILES
-from ucvme.learners import distill, ensemble, frozen
+from ucvme.learners import ensemble, frozen, large
 from ucvme.learners.base import Place
 from ucvme.learners.finetune import Finetune
 from ucvme.models.adapters import Adapted
@@ -31,6 +31,7 @@ from ucvme.predictors.base import Workshop
 from ucvme.predictors.network import Network
 from ucvme.recipes import members
 from ucvme.recipes.resolve import Facts, resolve
+from ucvme.reporting.account import account
 from ucvme.training.step import Stepper
 
 pytestmark = pytest.mark.usefixtures("tiny_encoders")
@@ -309,22 +310,23 @@ def test_killed_within_folds_it_ends_with_the_same_predictions(pictures, tmp_pat
     assert same_weights(whole, killed)
 
 
-def merged_and_trained(pictures, monkeypatch, tmp_path, errors):
-    """A run in which CLIP trains and is the student, and each blend has the next of `errors`."""
-    errors, trained, learn = iter(errors), {}, Finetune.learn
+def fit_with_clip(pictures, monkeypatch, tmp_path, errors, leader="CLIP"):
+    """A run in which CLIP trains, and the blends that it chooses among have these errors."""
+    errors, trained, learn = iter([9.0, 9.0, *errors]), {}, Finetune.learn
 
     def noting(self, examples, place):
         trained[place.title] = learn(self, examples, place)
+        trained[place.title, "start"] = self.start
         return trained[place.title]
 
     def blend(self, fits, examples, place, without=(), real=ensemble.Ensemble.blend):
         fit = real(self, fits, examples, place, without)
         fit.held_out[0] = torch.from_numpy(examples.targets[examples.judged]) + next(errors)
         for member in fit.predictor.notes["members"]:
-            member["mae"] = float(member["name"] != "CLIP")
+            member["mae"] = float(member["name"] != leader)
         return fit
 
-    monkeypatch.setattr(distill, "BACKING", 0)
+    monkeypatch.setattr(large, "BACKING", 0)
     monkeypatch.setattr(Finetune, "learn", noting)
     monkeypatch.setattr(ensemble.Ensemble, "blend", blend)
     fit(pictures, out=tmp_path, **BRIEF | {"steps": 6})
@@ -332,38 +334,63 @@ def merged_and_trained(pictures, monkeypatch, tmp_path, errors):
 
 
 @pytest.mark.parametrize(
-    ("errors", "kept", "sources"),
-    [
-        ((1.01, 1.0, 1.0, 1.0), None, []),
-        ((1.1, 1.01, 1.0, 1.0), "CLIP student", ["student pair"]),
-        ((1.1, 1.1, 1.0, 1.0), "CLIP", ["CLIP, fold 1 of 2", "CLIP, fold 2 of 2"]),
-        ((1.1, 1.1, 1.1, 1.0), "frozen CLIP", []),
-    ],
+    ("errors", "kept"),
+    [((1.01, 1.0, 1.0), None), ((1.1, 1.01, 1.0), "CLIP"), ((1.1, 1.1, 1.0), "frozen CLIP")],
 )
 def test_a_prediction_passes_through_clip_once_at_most(
-    errors, kept, sources, pictures, even_shares, monkeypatch, tmp_path
+    errors, kept, pictures, even_shares, monkeypatch, tmp_path
 ):
-    model, trained = merged_and_trained(pictures, monkeypatch, tmp_path, [9.0, *errors])
-    blended, passes = model.predictor.members, []
-    assert [name for name in blended if "CLIP" in name] == [kept] * bool(kept)
+    model, trained = fit_with_clip(pictures, monkeypatch, tmp_path, errors)
+    passes = []
+    assert [name for name in model.predictor.members if "CLIP" in name] == [kept] * bool(kept)
     for module in model.predictor.modules():
         if isinstance(module, PatchEmbedding):
             module.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
     model.predict(pictures[:3])
     assert sum(passes) == 3 * bool(kept)
-    assert ("student pair" in trained) == (kept == "CLIP student")
-    assert bool(model.record.result["unlabeled_used"]) == (kept == "CLIP student")
+    assert ("merged CLIP" in trained) == (kept == "CLIP")
 
+
+def test_the_folds_clip_networks_are_merged_and_go_on_with_every_label(
+    pictures, even_shares, trainings, monkeypatch, tmp_path
+):
     def adapters(network):
-        return [layer.up for layer in network.modules() if isinstance(layer, Adapted)][::4]
+        return next(layer.up for layer in network.modules() if isinstance(layer, Adapted))
 
-    if sources:
-        first, second = (up for name in sources for up in adapters(trained[name]))
-        assert not first.allclose(second)
-        torch.testing.assert_close(*adapters(blended[kept]), (first + second) / 2)
-        pixels = torch.as_tensor(pixels_of(model, pictures.dropna().path))
-        x = Standardize(model.record.inputs)(pixels)
-        theirs = torch.stack([trained[name](x)[0] for name in sources]).mean(0)
-        torch.testing.assert_close(*(torch.std_mean(y) for y in (blended[kept](x)[0], theirs)))
-    layers = [m for net in trained.values() for m in net.modules() if isinstance(m, Adapted)]
+    model, trained = fit_with_clip(pictures, monkeypatch, tmp_path, (1.1, 1.0, 1.0))
+    folds = [trained[f"CLIP, fold {number} of 2"] for number in (1, 2)]
+    merged, last = trained["merged CLIP", "start"], trained["merged CLIP"]
+    first, second = map(adapters, folds)
+    assert not first.allclose(second)
+    torch.testing.assert_close(adapters(merged), (first + second) / 2)
+    x = Standardize(model.record.inputs)(torch.as_tensor(pixels_of(model, pictures.dropna().path)))
+    theirs = torch.stack([network(x)[0] for network in folds]).mean(0)
+    torch.testing.assert_close(*(torch.std_mean(y) for y in (merged(x)[0], theirs)))
+
+    assert set(np.concatenate(trainings[-1]["steps"])) == set(pictures.dropna().index)
+    assert not adapters(last).allclose(adapters(merged))
+    assert adapters(model.predictor.members["CLIP"]).equal(adapters(last))
+    layers = [m for net in (*folds, last) for m in net.modules() if isinstance(m, Adapted)]
     assert len({layer.fixed.weight.data_ptr() for layer in layers}) == 4  # one block, held once
+
+
+@pytest.mark.parametrize("leader", ["CLIP", "ResNet-18"])
+def test_there_is_a_student_unless_clip_is_the_best_network(
+    leader, pictures, even_shares, monkeypatch, tmp_path
+):
+    model, trained = fit_with_clip(pictures, monkeypatch, tmp_path, (1.1, 1.0, 1.0), leader)
+    has_student, said = leader != "CLIP", " ".join(account(model.record))
+    assert ("student, fold 1 of 2" in trained) == ("student pair" in trained) == has_student
+    assert ("ResNet-18 student" in model.predictor.members) == has_student
+    assert ("learned from 12 of the 12" in said) == has_student
+    assert ("none of the 12 unlabelled rows. Its best network is CLIP" in said) != has_student
+
+
+def test_a_student_without_a_share_trains_no_pair(pictures, trainings, monkeypatch):
+    def only_the_first(*evidence, real=ensemble.fit_mix):
+        mix = real(*evidence)
+        return mix | {"shares": torch.eye(len(mix["shares"]))[:, :1]}
+
+    monkeypatch.setattr(ensemble, "fit_mix", only_the_first)
+    assert fit(pictures, **BRIEF).record.result["unlabeled_used"] == 0
+    assert trainings[-1]["stage"] == "student, fold 2 of 2"

@@ -17,11 +17,11 @@ from ucvme.datasets.examples import Examples, TargetScaling
 from ucvme.datasets.source import InputSpec, Matrix
 from ucvme.learners import frozen
 from ucvme.learners.base import Fit, Place
-from ucvme.learners.distill import first_good
 from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.evidence import Labels
 from ucvme.learners.folds import Folds, cross_fit
 from ucvme.learners.frozen import Frozen
+from ucvme.learners.large import first_good
 from ucvme.learners.logged import Logged
 from ucvme.learners.mixing import cross_mixed, fit_mix
 from ucvme.learners.trees import MARGIN, Trees

@@ -14,13 +14,12 @@ from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.ensemble import Ensemble, training_notes
 from ucvme.learners.finetune import Finetune
 from ucvme.learners.folds import Folds, cross_fit
-from ucvme.learners.mixing import tenths
+from ucvme.learners.large import Large
+from ucvme.learners.mixing import LEAST_LEAD
 from ucvme.predictors.base import Predictor
 
-LEAST_LEAD = 0.02  # of the held-out error: what a dear step or a dear member has to gain
 LEAST_POOL = 1200
-BACKING = 0.4  # the share that a frozen encoder needs for its network to be trained too
-STUDENT = "{} student"
+DEAR_POOL = 3  # unlabelled rows for each label, where a large encoder has to see them all
 log = logging.getLogger(__name__)
 
 
@@ -34,23 +33,6 @@ def _taught(examples: Examples, opinions: Tensor) -> Examples:
     return replace(examples, taught=torch.stack([mean, (aleatoric + epistemic).log()], dim=1))
 
 
-def first_good(fits: list[Fit], examples: Examples) -> Fit:
-    """The first of the fits whose held-out error is within `LEAST_LEAD` of the least. Luck on
-    those rows sways the choice, so each row's held-out opinion is of the other groups' choice."""
-    rows = examples.judged
-
-    def chosen(among: np.ndarray) -> Fit:
-        errors = [examples.errors(rows[among], fit.held_out[0, among])["mae"] for fit in fits]
-        return fits[np.argmax(np.array(errors) <= (1 + LEAST_LEAD) * min(errors))]
-
-    fit = chosen(np.arange(len(rows)))
-    held_out = torch.empty_like(fit.held_out)
-    for inside, rest in tenths(examples.units[rows]):
-        held_out[:, inside] = chosen(rest).held_out[:, inside]
-    fit.predictor.notes["mae"] = examples.errors(rows, held_out[0])["mae"]
-    return fit._replace(held_out=held_out)
-
-
 @dataclass(frozen=True)
 class Pupil:
     """A kind of network: a teacher in its first round, and perhaps the student in a second."""
@@ -58,66 +40,65 @@ class Pupil:
     first: Config  # one network a fold, on its labels
     trial: Config  # each of those goes on under its fold's teachers, to show what a student gains
     pair: Config  # two of them go on under all the teachers, with every label
-    backer: str | None = None  # a dear network trains only if this teacher earns a large share
 
 
 @dataclass(frozen=True)
 class Distill(CrossFitter):
-    """The student joins its teachers, with the share that its held-out predictions earn.
+    """The best network goes on as the student, with the share that its held-out predictions earn.
 
     A fold's student is taught by that fold's teachers, so no held-out label reaches it.
     """
 
     frozen: Ensemble
     pupils: dict[str, Pupil]
+    large: Large | None = None  # where its network is the best, there is no student
+
+    def _pool_size(self, examples: Examples, place: Place) -> int:
+        pairs = [pupil.pair for pupil in self.pupils.values()]
+        if not (pairs[0].unlabeled_weight or place.shared):
+            return 0
+        most = min(config.steps * config.unlabeled_batch for config in pairs)
+        if self.large:
+            most = min(most, DEAR_POOL * len(examples.labeled))
+        return max(most, LEAST_POOL)
 
     def _teachers(self, examples: Examples, place: Place) -> dict[str, Fit]:
         fits = self.frozen.fit_members(examples, place)
         for name, pupil in self.pupils.items():
-            if pupil.backer is None or self.frozen.shares(fits, examples)[pupil.backer] >= BACKING:
-                folds = Folds(Finetune(pupil.first), final=None)
-                fits[name] = place.stage(name, partial(folds.cross_fit, examples))
+            folds = Folds(Finetune(pupil.first), final=None)
+            fits[name] = place.stage(name, partial(folds.cross_fit, examples))
         return fits
 
-    @property
-    def _dear_networks(self) -> dict[str, Pupil]:
-        pupils = {name: pupil for name, pupil in self.pupils.items() if pupil.backer}
-        return {n: pupils[name] for name in pupils for n in (STUDENT.format(name), name)}
-
-    def _affordable(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
-        """The blend with at most one pass through a dear encoder. It prefers no such pass, then the
-        student's, then a teacher's."""
-        networks = self._dear_networks
-        backers = dict.fromkeys(pupil.backer for pupil in networks.values())
-        dear = [name for name in (*networks, *backers) if name in fits]
-        blends = [
-            self.frozen.blend(fits, examples, place, without=set(dear) - {kept})
-            for kept in (None, *dear)
-        ]
-        return first_good(blends, examples)
+    def _blend(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
+        if self.large:
+            return self.large.blend(self.frozen, fits, examples, place)
+        return self.frozen.blend(fits, examples, place)
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
-        shown = [pupil.pair for pupil in self.pupils.values()]
-        most = min(config.steps * config.unlabeled_batch for config in shown)
-        teaches = bool(shown[0].unlabeled_weight or place.shared)
-        examples = _with_pool(examples, max(most, LEAST_POOL) * teaches)
+        alone = _with_pool(examples, 0)
+        examples = _with_pool(examples, self._pool_size(examples, place))
         fits = self._teachers(examples, place.sharing())
         teacher = self.frozen.blend(fits, examples, place)
-        errors = {member["name"]: member["mae"] for member in teacher.predictor.notes["members"]}
-        name = min(fits.keys() & self.pupils.keys(), key=lambda name: (errors[name], name))
-        pupil, start = self.pupils[name], fits[name].predictor
-        examples, student = _taught(examples, teacher.pool), STUDENT.format(name)
+        if self.large:
+            shares = self.frozen.shares(fits, alone)
+            fits |= self.large.fit_if_backed(shares, alone, place.sharing())
+        before = self.frozen.blend(fits, alone, place).predictor.notes
+        errors = {member["name"]: member["mae"] for member in before["members"]}
+        name = min(fits.keys() - self.frozen.members.keys(), key=lambda name: (errors[name], name))
+        if name not in self.pupils:
+            whole = self._blend(fits, alone, place)
+            whole.predictor.notes |= training_notes(whole.predictor) | {"led_by": name}
+            return whole
+        pupil, start, student = self.pupils[name], fits[name].predictor, f"{name} student"
+        examples = _taught(examples, teacher.pool)
         trials = Folds(Finetune(pupil.trial, start), final=None)
         fits[student] = place.stage("student", partial(trials.cross_fit, examples))
-        whole = self._affordable(fits, examples, place)
-        blend, members = whole.predictor, whole.predictor.members
-        if student in members:  # the pair is dear, so it trains only once it has a share
+        whole = self._blend(fits, alone, place)
+        blend = whole.predictor
+        if student in blend.members:  # the pair is dear, so it trains only once it has a share
             pair = Finetune(pupil.pair, start, teacher.held_out[1:].sum(0).log().mean(0))
-            members[student] = pair.learn(examples, place.within("student pair"))
-        for kept, dear in self._dear_networks.items():
-            if kept in members:
-                members[kept] = Finetune(dear.first, members[kept]).merged(examples, place)
-        blend.notes |= training_notes(blend) | {"teachers_mae": teacher.predictor.notes["mae"]}
+            blend.members[student] = pair.learn(examples, place.within("student pair"))
+        blend.notes |= training_notes(blend) | {"teachers_mae": before["mae"]}
         return whole
 
 

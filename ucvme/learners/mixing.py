@@ -13,6 +13,7 @@ from ucvme.predictors.blend import Blend, signs_of
 RESAMPLES, LEAST_SHARE = 20, 0.1  # a member with less is not worth its time at prediction
 KNOTS, MEDIAN_REACH, SPREAD_REACH = 32, 0.06, 0.15  # reaches are in shares of the rows
 LEAST_ROWS, LEAST_GAIN, GRADES, EVEN_SPREAD = 40, 0.03, 10, 0.3
+LEAST_LEAD = 0.02  # of the held-out error: what a dear step or a dear member has to gain
 
 
 def _shares(errors: np.ndarray, weights: np.ndarray, units: np.ndarray) -> np.ndarray:

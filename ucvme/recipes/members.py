@@ -75,16 +75,20 @@ def first_round(name: str, kind: Kind, labels: int, length: int | None) -> Setti
     return settings | {"flip_average": True, "strong_labels": True}
 
 
-def second_round(name: str, first: Settings) -> Settings:
+def after_merging(first: Settings) -> Settings:
+    """The mean of the folds' large networks goes on gently, with every label."""
+    steps = round(0.4 * first["steps"])
+    return first | {"steps": steps, "batch": 8, "lr": 1.5e-4, "head_lr": 4e-4}
+
+
+def second_round(first: Settings) -> Settings:
     """A fold's network goes on from its first round, on labels and pseudo-labels."""
     settings = first | {"pseudo_labels": "bulk", "ramp": 0.0, "unlabeled_batch": first["batch"]}
     settings["steps"] = round(0.6 * first["steps"])
-    if name == LARGE:
-        return settings | {"unlabeled_weight": 2.0}
     return settings | {"unlabeled_weight": 1.0, "teacher_share": 0.3}
 
 
-def pair(name: str, second: Settings, of_motion: bool) -> Settings:
+def pair(second: Settings, of_motion: bool) -> Settings:
     """Two of the folds' networks go on together, with every label. Cheap steps are doubled."""
-    steps = second["steps"] * (1 if name == LARGE or of_motion else 2)
+    steps = second["steps"] * (1 if of_motion else 2)
     return second | {"method": "ucvme", "likelihood": "absolute", "steps": steps}

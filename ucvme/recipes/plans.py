@@ -12,12 +12,13 @@ from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.finetune import Finetune
 from ucvme.learners.folds import Folds
 from ucvme.learners.frozen import Frozen
+from ucvme.learners.large import Large
 from ucvme.learners.logged import Logged
 from ucvme.learners.spread import Spread
 from ucvme.learners.trees import Trees
 from ucvme.predictors.base import Workshop
 from ucvme.recipes import members
-from ucvme.recipes.members import LARGE, SMALL
+from ucvme.recipes.members import LARGE, MOTION, SMALL
 from ucvme.recipes.presets import ENSEMBLE, Settings
 from ucvme.recipes.resolve import Facts, resolve
 
@@ -73,6 +74,10 @@ class Assembly:
     def _member(self, preset: Settings) -> Config:
         return resolve(self.requested, self.facts, preset).config
 
+    def _later(self, preset: Settings) -> Config:
+        """A later round draws other batches."""
+        return replace(self._member(preset), seed=(self.config.seed + 1) % 2**32)
+
     def _for_table(self) -> Learner:
         config, models = self.config, _table_models(self.config, self.facts)
         is_asked_for = self.requested.get("steps") or self.requested.get("unlabeled_weight")
@@ -86,14 +91,14 @@ class Assembly:
         first = members.first_round(name, facts.kind, facts.labels, facts.video_length)
         if facts.kind == "video":
             first = {n: getattr(self.config, n) for n in ("size", "frames", "frame_step")} | first
-        second = members.second_round(name, first)
-        last = members.pair(name, second, members.sees_motion(facts.kind, facts.video_length))
-        trial, pair = self._member(second), self._member(last)
-        seed = (self.config.seed + 1) % 2**32
-        backer = f"frozen {name}" if name == LARGE else None
-        return Pupil(
-            self._member(first), replace(trial, seed=seed), replace(pair, seed=seed), backer
-        )
+        second = members.second_round(first)
+        pair = members.pair(second, members.sees_motion(facts.kind, facts.video_length))
+        return Pupil(self._member(first), self._later(second), self._later(pair))
+
+    def _large(self) -> Large:
+        first = members.first_round(LARGE, self.facts.kind, self.facts.labels, None)
+        last = self._later(members.after_merging(first))
+        return Large(LARGE, f"frozen {LARGE}", self._member(first), last)
 
     def learner(self, workshop: Workshop) -> Learner:
         config, facts = self.config, self.facts
@@ -109,6 +114,7 @@ class Assembly:
         }
         if config.effort == "quick":
             return Ensemble(frozen)
+        pupils = {SMALL: self._pupil(SMALL)}
         if members.sees_motion(facts.kind, facts.video_length) and facts.on_gpu:
-            names.append(members.MOTION)
-        return Distill(Ensemble(frozen), {name: self._pupil(name) for name in names})
+            pupils[MOTION] = self._pupil(MOTION)
+        return Distill(Ensemble(frozen), pupils, self._large() if LARGE in names else None)

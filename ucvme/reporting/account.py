@@ -22,6 +22,8 @@ def account(record: RunRecord) -> list[str]:
             lines.append(line.format(**result))
     elif available and used == 0:
         lines.append(f"The model learned from none of the {available} unlabelled rows.")
+        if "led_by" in result:
+            lines.append(f"Its best network is {result['led_by']}, which trains on labels alone.")
     if "columns_mae" in result:
         line = "The columns took the held-out MAE from {files_mae:.4g} to {columns_mae:.4g}."
         lines.append(line.format(**result))
