@@ -312,23 +312,29 @@ def test_killed_within_folds_it_ends_with_the_same_predictions(pictures, tmp_pat
 
 def fit_with_clip(pictures, monkeypatch, tmp_path, errors, leader="CLIP"):
     """A run in which CLIP trains, and the blends that it chooses among have these errors."""
-    errors, trained, learn = iter([9.0, 9.0, *errors]), {}, Finetune.learn
+    trained, learn = {}, Finetune.learn
 
     def noting(self, examples, place):
         trained[place.title] = learn(self, examples, place)
         trained[place.title, "start"] = self.start
         return trained[place.title]
 
-    def blend(self, fits, examples, place, without=(), real=ensemble.Ensemble.blend):
-        fit = real(self, fits, examples, place, without)
-        fit.held_out[0] = torch.from_numpy(examples.targets[examples.judged]) + next(errors)
-        for member in fit.predictor.notes["members"]:
-            member["mae"] = float(member["name"] != leader)
+    def off_by(error, fit, examples):
+        fit.held_out[0] = torch.from_numpy(examples.targets[examples.judged]) + error
         return fit
+
+    def clip(self, shares, examples, place, real=large.Large.fit_if_backed):
+        fit = real(self, shares, examples, place)["CLIP"]
+        return {"CLIP": off_by(0.01 if leader == "CLIP" else 9.0, fit, examples)}
+
+    def choose(blends, examples, real=large.first_good):
+        pairs = zip(errors, blends, strict=True)
+        return real([off_by(error, blend, examples) for error, blend in pairs], examples)
 
     monkeypatch.setattr(large, "BACKING", 0)
     monkeypatch.setattr(Finetune, "learn", noting)
-    monkeypatch.setattr(ensemble.Ensemble, "blend", blend)
+    monkeypatch.setattr(large.Large, "fit_if_backed", clip)
+    monkeypatch.setattr(large, "first_good", choose)
     fit(pictures, out=tmp_path, **BRIEF | {"steps": 6})
     return load(tmp_path), trained
 

@@ -13,7 +13,7 @@ from ucvme.datasets.examples import Examples
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.ensemble import Ensemble, training_notes
 from ucvme.learners.finetune import Finetune
-from ucvme.learners.folds import Folds, cross_fit
+from ucvme.learners.folds import cross_fit, fold_networks
 from ucvme.learners.large import Large
 from ucvme.learners.mixing import LEAST_LEAD
 from ucvme.predictors.base import Predictor
@@ -63,42 +63,48 @@ class Distill(CrossFitter):
         return max(most, LEAST_POOL)
 
     def _teachers(self, examples: Examples, place: Place) -> dict[str, Fit]:
-        fits = self.frozen.fit_members(examples, place)
-        for name, pupil in self.pupils.items():
-            folds = Folds(Finetune(pupil.first), final=None)
-            fits[name] = place.stage(name, partial(folds.cross_fit, examples))
-        return fits
+        return self.frozen.fit_members(examples, place) | {
+            name: fold_networks(name, Finetune(pupil.first), examples, place)
+            for name, pupil in self.pupils.items()
+        }
 
     def _blend(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
+        alone = _with_pool(examples, 0)
         if self.large:
-            return self.large.blend(self.frozen, fits, examples, place)
-        return self.frozen.blend(fits, examples, place)
+            return self.large.blend(self.frozen, fits, alone, place)
+        return self.frozen.blend(fits, alone, place)
+
+    def _with_student(
+        self, name: str, teacher: Fit, fits: dict[str, Fit], examples: Examples, place: Place
+    ) -> Fit:
+        pupil, start, student = self.pupils[name], fits[name].predictor, f"{name} student"
+        taught = _taught(examples, teacher.pool)
+        trials = fold_networks("student", Finetune(pupil.trial, start), taught, place)
+        whole = self._blend(fits | {student: trials}, examples, place)
+        members = whole.predictor.members
+        if student in members:  # the pair is dear, so it trains only once it has a share
+            pair = Finetune(pupil.pair, start, teacher.held_out[1:].sum(0).log().mean(0))
+            members[student] = pair.learn(taught, place.within("student pair"))
+        return whole
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
+        def error(name: str) -> float:
+            return examples.errors(examples.judged, fits[name].held_out[0])["mae"]
+
         alone = _with_pool(examples, 0)
         examples = _with_pool(examples, self._pool_size(examples, place))
-        fits = self._teachers(examples, place.sharing())
-        teacher = self.frozen.blend(fits, examples, place)
+        fits = teachers = self._teachers(examples, place.sharing())
         if self.large:
-            shares = self.frozen.shares(fits, alone)
-            fits |= self.large.fit_if_backed(shares, alone, place.sharing())
-        before = self.frozen.blend(fits, alone, place).predictor.notes
-        errors = {member["name"]: member["mae"] for member in before["members"]}
-        name = min(fits.keys() - self.frozen.members.keys(), key=lambda name: (errors[name], name))
-        if name not in self.pupils:
-            whole = self._blend(fits, alone, place)
-            whole.predictor.notes |= training_notes(whole.predictor) | {"led_by": name}
-            return whole
-        pupil, start, student = self.pupils[name], fits[name].predictor, f"{name} student"
-        examples = _taught(examples, teacher.pool)
-        trials = Folds(Finetune(pupil.trial, start), final=None)
-        fits[student] = place.stage("student", partial(trials.cross_fit, examples))
-        whole = self._blend(fits, alone, place)
-        blend = whole.predictor
-        if student in blend.members:  # the pair is dear, so it trains only once it has a share
-            pair = Finetune(pupil.pair, start, teacher.held_out[1:].sum(0).log().mean(0))
-            blend.members[student] = pair.learn(examples, place.within("student pair"))
-        blend.notes |= training_notes(blend) | {"teachers_mae": before["mae"]}
+            shares = self.frozen.shares(teachers, alone)
+            fits = teachers | self.large.fit_if_backed(shares, alone, place.sharing())
+        name = min(sorted(fits.keys() - self.frozen.members.keys()), key=error)
+        if name in self.pupils:
+            teacher = self.frozen.blend(teachers, examples, place)
+            notes = {"teachers_mae": self.frozen.blend(fits, alone, place).predictor.notes["mae"]}
+            whole = self._with_student(name, teacher, fits, examples, place)
+        else:
+            whole, notes = self._blend(fits, examples, place), {"led_by": name}
+        whole.predictor.notes |= training_notes(whole.predictor) | notes
         return whole
 
 

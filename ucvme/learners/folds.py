@@ -54,3 +54,8 @@ class Folds(CrossFitter):
 def cross_fit(learner: Learner, examples: Examples, place: Place) -> Fit:
     fitter = learner if isinstance(learner, CrossFitter) else Folds(learner, learner)
     return fitter.cross_fit(examples, place)
+
+
+def fold_networks(name: str, learner: Learner, examples: Examples, place: Place) -> Fit:
+    """The stage `name`: one model a fold, whose mean predicts."""
+    return place.stage(name, partial(Folds(learner, final=None).cross_fit, examples))

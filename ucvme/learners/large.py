@@ -1,7 +1,6 @@
 """An encoder so slow that its network has to earn its training, and a prediction its one pass."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from ucvme.datasets.examples import Examples
 from ucvme.learners.base import Fit, Place
 from ucvme.learners.ensemble import Ensemble
 from ucvme.learners.finetune import Finetune
-from ucvme.learners.folds import Folds
+from ucvme.learners.folds import fold_networks
 from ucvme.learners.mixing import LEAST_LEAD, tenths
 
 BACKING = 0.4  # the share that the frozen encoder needs for its network to be trained too
@@ -48,8 +47,7 @@ class Large:
     ) -> dict[str, Fit]:
         if shares[self.backer] < BACKING:
             return {}
-        folds = Folds(Finetune(self.first), final=None)
-        return {self.name: place.stage(self.name, partial(folds.cross_fit, examples))}
+        return {self.name: fold_networks(self.name, Finetune(self.first), examples, place)}
 
     def blend(self, mixer: Ensemble, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
         """It prefers no pass through the encoder, then the network's, then the frozen model's."""
