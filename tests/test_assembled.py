@@ -384,9 +384,12 @@ def test_the_folds_clip_networks_are_merged_and_go_on_with_every_label(
 def test_there_is_a_student_unless_clip_is_the_best_network(
     leader, pictures, even_shares, monkeypatch, tmp_path
 ):
+    read, real = [], ImageSource.read
+    monkeypatch.setattr(ImageSource, "read", lambda s, r, *a: read.extend(r) or real(s, r, *a))
     model, trained = fit_with_clip(pictures, monkeypatch, tmp_path, (1.1, 1.0, 1.0), leader)
     has_student, said = leader != "CLIP", " ".join(account(model.record))
     assert ("student, fold 1 of 2" in trained) == ("student pair" in trained) == has_student
+    assert pictures.y[read].isna().any() == has_student
     assert ("ResNet-18 student" in model.predictor.members) == has_student
     assert ("learned from 12 of the 12" in said) == has_student
     assert ("none of the 12 unlabelled rows. Its best network is CLIP" in said) != has_student

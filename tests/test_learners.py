@@ -103,6 +103,9 @@ def test_the_kernel_models_held_out_predictions_are_kernel_ridge_without_that_fo
     np.testing.assert_allclose(in_row_order(fit, examples)[:, 0], expected, atol=2e-3)
     whole = ridge.fit(kernel, y, **trust).predict(kernel)
     np.testing.assert_allclose(means(fit.predictor, x)[:, 0], whole, atol=2e-3)
+    each = fit.predictor.each_fold(torch.tensor(x))[:, 0, :, 0].numpy()
+    np.testing.assert_allclose(each[np.arange(60) % FOLDS, np.arange(60)], expected, atol=2e-3)
+    np.testing.assert_allclose(each[-1], whole, atol=2e-3)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -187,17 +190,18 @@ def test_a_skewed_target_that_reaches_zero_or_below_has_a_logarithm_too(least):
 def test_folds_give_scikit_learns_cross_validated_predictions_and_then_use_every_label():
     x, y = curved(45)
     y[36:] = np.nan
-    examples = replace(examples_of(x, y), pool=np.arange(36, 45))
+    examples = examples_of(x, y)
     fit, line = fitted(LeastSquares(), examples), LinearRegression()
     split = PredefinedSplit(np.arange(36) % FOLDS)
     expected = cross_val_predict(line, x[:36], y[:36], cv=split)
     np.testing.assert_allclose(in_row_order(fit, examples)[:, 0], expected, atol=1e-5)
     kept = [rows for rows, _ in split.split()] + [np.arange(36)]
     pools = [line.fit(x[rows], y[rows]).predict(x[36:]) for rows in kept]
-    np.testing.assert_allclose(fit.pool[:, 0, :, 0], pools, atol=1e-5)
     np.testing.assert_allclose(means(fit.predictor, x[36:])[:, 0], pools[-1], atol=1e-5)
     mean = fitted(Folds(LeastSquares(), final=None), examples).predictor
     np.testing.assert_allclose(means(mean, x[36:])[:, 0], np.mean(pools[:-1], 0), atol=1e-5)
+    each = mean.each_fold(torch.tensor(x[36:]))[:, 0, :, 0]
+    np.testing.assert_allclose(each, [*pools[:-1], np.mean(pools[:-1], 0)], atol=1e-5)
 
 
 def test_a_folds_model_gets_no_row_of_its_groups_and_only_its_own_teachers_labels():
@@ -275,7 +279,7 @@ def test_a_choice_among_equals_does_not_flatter_the_held_out_error():
     examples = examples_of(np.zeros((20, 1)), np.zeros(20))
     for _ in range(200):
         guesses = torch.tensor(rng.normal(size=(8, 20, 1)))
-        fit = first_good([Fit(Predictor(), opinion(guess), None) for guess in guesses], examples)
+        fit = first_good([Fit(Predictor(), opinion(guess)) for guess in guesses], examples)
         reported.append(fit.predictor.notes["mae"])
         luckiest.append(guesses.abs().mean(1).min())
         assert reported[-1] == pytest.approx(fit.held_out[0].abs().mean())
@@ -286,15 +290,16 @@ def test_a_choice_among_equals_does_not_flatter_the_held_out_error():
 def test_a_folds_labels_have_no_say_in_how_its_teachers_are_mixed():
     x, y = curved(90)
     y[75:] = np.nan
-    examples = replace(examples_of(x, y), pool=np.arange(75, 90))
+    examples = examples_of(x, y)
     members, place = (
         Ensemble({"trees": Trees(False, 0), "line": LeastSquares()}),
         place_for(examples),
     )
     fits = members.fit_members(examples, place)
+    theirs = opinion(torch.tensor(x[75:, :2].T[..., None])).transpose(0, 1)
     spoiled = np.where(np.arange(90) % FOLDS == 0, x[:, 1], y)[:, None]
     plain, moved = (
-        members.blend(fits, each, place).pool
+        members.mix_each_fold(fits, theirs.expand(FOLDS + 1, -1, -1, -1, -1), each)
         for each in (examples, replace(examples, targets=spoiled))
     )
     assert [a.equal(b) for a, b in zip(plain, moved, strict=True)] == [True] + [False] * FOLDS

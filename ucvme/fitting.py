@@ -115,7 +115,7 @@ def _train(
     log.info(rows_line(record))
     precision = precision_used(place.device, config.precision)
     log.info("Device: %s (%s). Precision: %s.", place.device, describe(place.device), precision)
-    predictor, judged, _ = cross_fit(learner, examples, place)
+    predictor, judged = cross_fit(learner, examples, place)
     result = dict(predictor.notes)
     history, seconds = result.pop("history", []), result.pop("seconds", None)
     if seconds is None or examples.folds:  # it counts one network's steps, in all processes so far

@@ -89,11 +89,6 @@ class Examples:
         """The labelled rows that get a prediction from a model which did not train on them."""
         return np.concatenate([*self.folds, self.selection])
 
-    @property
-    def asked(self) -> np.ndarray:
-        """The unlabelled rows that a learner is to predict: the pool, until it has been taught."""
-        return self.pool if self.taught is None else self.pool[:0]
-
     def without_fold(self, number: int) -> Self:
         held = self.units[self.folds[number]]
         labeled, unlabeled = (

@@ -26,7 +26,6 @@ SCRATCH_FILES = ("checkpoint", "best", "stage")
 class Fit(NamedTuple):
     predictor: Predictor
     held_out: Tensor  # [3, judged rows, targets], each from a model that did not train on it
-    pool: Tensor  # [folds + 1, 3, pool, targets], from each fold's model and from the whole
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Place:
         fit = work(inner)
         if path and parallel.rank() == 0:
             tensors = {f"model/{key}": x for key, x in snapshot(fit.predictor).items()}
-            tensors |= {"held_out": fit.held_out.clone(), "pool": fit.pool.clone()}
+            tensors["held_out"] = fit.held_out.clone()
             save_tensors(path, tensors, json.dumps([fit.predictor.describe(), fit.predictor.notes]))
             inner.discard(but=path)
         return fit
@@ -81,7 +80,7 @@ class Place:
         except RuntimeError:
             raise UserError(f"{path} is of another encoder. Choose a new --out.") from None
         predictor.notes = notes
-        return Fit(place(predictor, self.device).eval(), tensors["held_out"], tensors["pool"])
+        return Fit(place(predictor, self.device).eval(), tensors["held_out"])
 
     def discard(self, but: Path | None = None) -> None:
         """Delete the checkpoints and the stages of this place."""

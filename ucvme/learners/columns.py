@@ -45,4 +45,4 @@ class BesideColumns(CrossFitter):
             "columns_mae": examples.errors(stacked.judged, fit.held_out[0])["mae"],
         }
         at = np.argsort(stacked.judged)[np.argsort(np.argsort(rows))]
-        return Fit(whole, fit.held_out[:, at], fit.pool)
+        return Fit(whole, fit.held_out[:, at])

@@ -33,6 +33,12 @@ def _taught(examples: Examples, opinions: Tensor) -> Examples:
     return replace(examples, taught=torch.stack([mean, (aleatoric + epistemic).log()], dim=1))
 
 
+class PseudoLabels(Predictor):
+    """Stands for the teachers' blend, of which only the predictions are kept."""
+
+    opinions: Tensor  # [folds + 1, 3, pool, targets]
+
+
 @dataclass(frozen=True)
 class Pupil:
     """A kind of network: a teacher in its first round, and perhaps the student in a second."""
@@ -53,9 +59,9 @@ class Distill(CrossFitter):
     pupils: dict[str, Pupil]
     large: Large | None = None  # where its network is the best, there is no student
 
-    def _pool_size(self, examples: Examples, place: Place) -> int:
+    def _pool_size(self, examples: Examples) -> int:
         pairs = [pupil.pair for pupil in self.pupils.values()]
-        if not (pairs[0].unlabeled_weight or place.shared):
+        if not pairs[0].unlabeled_weight:
             return 0
         most = min(config.steps * config.unlabeled_batch for config in pairs)
         if self.large:
@@ -68,6 +74,12 @@ class Distill(CrossFitter):
             for name, pupil in self.pupils.items()
         }
 
+    def _label(self, teachers: dict[str, Fit], examples: Examples, place: Place) -> Fit:
+        score = partial(place.scorer.shared, source=examples.source, rows=examples.pool)
+        theirs = torch.stack([score(fit.predictor.each_fold) for fit in teachers.values()], dim=1)
+        labels = PseudoLabels(opinions=self.frozen.mix_each_fold(teachers, theirs, examples))
+        return Fit(labels, self.frozen.blend(teachers, examples, place).held_out)
+
     def _blend(self, fits: dict[str, Fit], examples: Examples, place: Place) -> Fit:
         alone = _with_pool(examples, 0)
         if self.large:
@@ -78,7 +90,7 @@ class Distill(CrossFitter):
         self, name: str, teacher: Fit, fits: dict[str, Fit], examples: Examples, place: Place
     ) -> Fit:
         pupil, start, student = self.pupils[name], fits[name].predictor, f"{name} student"
-        taught = _taught(examples, teacher.pool)
+        taught = _taught(examples, teacher.predictor.get_buffer("opinions"))
         trials = fold_networks("student", Finetune(pupil.trial, start), taught, place)
         whole = self._blend(fits | {student: trials}, examples, place)
         members = whole.predictor.members
@@ -92,18 +104,18 @@ class Distill(CrossFitter):
             return examples.errors(examples.judged, fits[name].held_out[0])["mae"]
 
         alone = _with_pool(examples, 0)
-        examples = _with_pool(examples, self._pool_size(examples, place))
-        fits = teachers = self._teachers(examples, place.sharing())
+        fits = teachers = self._teachers(alone, place.sharing())
         if self.large:
             shares = self.frozen.shares(teachers, alone)
             fits = teachers | self.large.fit_if_backed(shares, alone, place.sharing())
         name = min(sorted(fits.keys() - self.frozen.members.keys()), key=error)
         if name in self.pupils:
-            teacher = self.frozen.blend(teachers, examples, place)
+            examples = _with_pool(examples, self._pool_size(examples))
+            teacher = place.stage("pseudo-labels", partial(self._label, teachers, examples))
             notes = {"teachers_mae": self.frozen.blend(fits, alone, place).predictor.notes["mae"]}
             whole = self._with_student(name, teacher, fits, examples, place)
         else:
-            whole, notes = self._blend(fits, examples, place), {"led_by": name}
+            whole, notes = self._blend(fits, alone, place), {"led_by": name}
         whole.predictor.notes |= training_notes(whole.predictor) | notes
         return whole
 

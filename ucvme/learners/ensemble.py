@@ -14,7 +14,7 @@ from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.learners.folds import cross_fit
 from ucvme.learners.mixing import cross_mixed, fit_mix
 from ucvme.predictors.base import Predictor
-from ucvme.predictors.blend import Blend, pooled
+from ucvme.predictors.blend import Blend, pooled_evenly
 
 
 def training_notes(blend: Predictor) -> dict[str, Any]:
@@ -48,18 +48,16 @@ class Ensemble(CrossFitter):
         labels = (examples.targets[rows], examples.weights[rows], examples.units[rows])
         return opinions[:, :, torch.from_numpy(kept)], *labels, self.median
 
-    def _pool(self, fits: dict[str, Fit], examples: Examples) -> Tensor:
-        """A fold's own labels have no say in how its models' opinions are mixed."""
-        pools = torch.stack([fit.pool[:, :, : len(examples.asked)] for fit in fits.values()], dim=1)
-        if not len(examples.asked):
-            return pools[:, 0]
+    def mix_each_fold(self, fits: dict[str, Fit], theirs: Tensor, examples: Examples) -> Tensor:
+        """[folds + 1, fits, 3, rows, targets] to [folds + 1, 3, rows, targets]. A fold's own labels
+        have no say in how its models' opinions are mixed."""
         mixed = []
-        for fold, opinions in zip([*range(len(examples.folds)), None], pools, strict=True):
+        for fold, opinions in zip([*range(len(examples.folds)), None], theirs, strict=True):
             evidence = self._evidence(fits, examples, fold)
             if len(evidence[1]):
                 mixed.append(Blend(None, **fit_mix(*evidence)).mix(opinions))
             else:
-                mixed.append(pooled(opinions, torch.full((len(fits), 1), 1 / len(fits))))
+                mixed.append(pooled_evenly(opinions))
         return torch.stack(mixed)
 
     def shares(self, fits: dict[str, Fit], examples: Examples) -> dict[str, float]:
@@ -89,7 +87,7 @@ class Ensemble(CrossFitter):
             ],
             "mae": examples.errors(rows, held_out[0])["mae"],
         } | training_notes(blend)
-        return Fit(blend.to(place.device), held_out, self._pool(offered, examples))
+        return Fit(blend.to(place.device), held_out)
 
     def cross_fit(self, examples: Examples, place: Place) -> Fit:
         return self.blend(self.fit_members(examples, place), examples, place)

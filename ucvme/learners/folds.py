@@ -10,7 +10,7 @@ from ucvme import devices
 from ucvme.datasets.examples import Examples
 from ucvme.learners.base import CrossFitter, Fit, Learner, Place
 from ucvme.predictors.base import Predictor
-from ucvme.predictors.blend import Average, pooled
+from ucvme.predictors.blend import Average
 
 
 class Discarded(Predictor):
@@ -26,8 +26,7 @@ class Folds(CrossFitter):
 
     def _fit(self, learner: Learner, examples: Examples, rows: np.ndarray, place: Place) -> Fit:
         predictor = devices.place(learner.learn(examples, place), place.device).eval()
-        predict = partial(place.scorer.shared, predictor, examples.source)
-        return Fit(predictor, predict(rows), predict(examples.asked)[None])
+        return Fit(predictor, place.scorer.shared(predictor, examples.source, rows))
 
     def _fold(self, examples: Examples, number: int, place: Place) -> Fit:
         fit = self._fit(self.learner, examples.without_fold(number), examples.folds[number], place)
@@ -43,12 +42,8 @@ class Folds(CrossFitter):
             whole = self._fit(self.final, examples, examples.selection, place)
         else:
             mean = Average({str(number): fit.predictor for number, fit in enumerate(fits)})
-            pool = pooled(torch.cat([fit.pool for fit in fits]), torch.full((count, 1), 1 / count))
-            whole = Fit(
-                mean, place.scorer.shared(mean, examples.source, examples.selection), pool[None]
-            )
-        held_out, pools = zip(*((fit.held_out, fit.pool) for fit in [*fits, whole]), strict=True)
-        return Fit(whole.predictor, torch.cat(held_out, dim=1), torch.cat(pools))
+            whole = Fit(mean, place.scorer.shared(mean, examples.source, examples.selection))
+        return Fit(whole.predictor, torch.cat([fit.held_out for fit in [*fits, whole]], dim=1))
 
 
 def cross_fit(learner: Learner, examples: Examples, place: Place) -> Fit:

@@ -105,11 +105,10 @@ class Frozen(CrossFitter):
         self, kernel: Kernel, seen: Tensor, rows: np.ndarray, examples: Examples, place: Place
     ) -> Fit:
         judged, features = examples.judged, kernel.members["features"]
-        others = np.setdiff1d(np.concatenate([judged, examples.asked]), rows)
+        others = np.setdiff1d(judged, rows)
         unseen = place.scorer.shared(lambda x: kernel.by_fold(features(x)), examples.source, others)
         means, at = torch.cat([seen, unseen], dim=1), np.zeros(len(examples.units), int)
         at[np.concatenate([rows, others])] = np.arange(means.shape[1])
         sizes = [len(part) for part in (*examples.folds, examples.selection)]
         held_out = means[torch.repeat_interleave(torch.tensor(sizes)), torch.from_numpy(at[judged])]
-        pool = torch.stack([opinion(mean) for mean in means[:, at[examples.asked]]])
-        return Fit(kernel, opinion(held_out), pool)
+        return Fit(kernel, opinion(held_out))

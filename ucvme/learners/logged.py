@@ -33,5 +33,5 @@ class Logged(CrossFitter):
         parts = {"floor": floor, "center": center, "scale": scale, "most": np.nanmax(logs, 0) + 2}
         tensors = {name: torch.tensor(x).float() for name, x in parts.items()}
         whole = Exponential({"inner": fit.predictor}, **tensors)
-        opinions = whole.restore(fit.held_out), whole.restore(fit.pool)
-        return Fit(whole.to(place.device), *opinions)
+        held_out = whole.restore(fit.held_out)
+        return Fit(whole.to(place.device), held_out)

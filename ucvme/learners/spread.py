@@ -57,4 +57,4 @@ class Spread(CrossFitter):
             held_out[:, own] = Widened(slopes=slopes[part]).widen(held_out[:, own], x[own])
         whole = Widened({"inner": fit.predictor}, slopes=slopes[-1].clone())
         whole.notes = fit.predictor.notes
-        return Fit(whole.to(place.device), held_out, fit.pool)
+        return Fit(whole.to(place.device), held_out)

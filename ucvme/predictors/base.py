@@ -75,6 +75,10 @@ class Predictor(nn.Module):
         parts = [part for member in self.members.values() for part in member.embed(x)]
         return parts or [x.flatten(1)]
 
+    def each_fold(self, x: Tensor) -> Tensor:
+        """A teacher's [folds + 1, 3, batch, targets]: each fold's opinion, and then its own."""
+        raise NotImplementedError
+
     def describe(self) -> dict[str, Any]:
         return {
             "kind": type(self).__name__,

@@ -22,6 +22,10 @@ def pooled(opinions: Tensor, shares: Tensor) -> Tensor:
     return torch.stack([mean, aleatoric, epistemic + disagreement])
 
 
+def pooled_evenly(opinions: Tensor) -> Tensor:
+    return pooled(opinions, opinions.new_full((len(opinions), 1), 1 / len(opinions)))
+
+
 def signs_of(opinions: Tensor, shares: Tensor) -> Tensor:
     """As `pooled`, less each member's own epistemic variance, which a fold's model lacks."""
     return pooled(torch.cat([opinions[:, :2], 0 * opinions[:, 2:]], dim=1), shares)
@@ -38,9 +42,12 @@ class Average(Composite):
     def embed(self, x: Tensor, *columns: Tensor) -> list[Tensor]:
         return next(iter(self.members.values())).embed(x)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def each_fold(self, x: Tensor) -> Tensor:
         opinions = self.opinions(x)
-        return pooled(opinions, opinions.new_full((len(opinions), 1), 1 / len(opinions)))
+        return torch.cat([opinions, pooled_evenly(opinions)[None]])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pooled_evenly(self.opinions(x))
 
 
 class Blend(Composite):

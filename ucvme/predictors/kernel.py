@@ -65,6 +65,9 @@ class Kernel(Predictor):
             means = self.expand(features) @ self.slopes.flatten(1)
         return (means.unflatten(1, self.level.shape) + self.level).transpose(0, 1)
 
+    def each_fold(self, x: Tensor) -> Tensor:
+        return torch.stack([opinion(mean) for mean in self.by_fold(self.members["features"](x))])
+
     def forward(self, x: Tensor) -> Tensor:
         means = self.by_fold(self.members["features"](x))
         return opinion(means[-1], None, (means - means[-1]).square().mean(0))
