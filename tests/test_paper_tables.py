@@ -53,6 +53,18 @@ def test_ours_stand_beside_the_published_with_gap_seeds_and_hardware(folder):
     assert shown["short (3 stages of resnet18, 64 px, 200 steps)", "1,000", "coreg"][1] == "7.00"
 
 
+def test_another_precision_fills_a_cell_and_no_seed_counts_twice(folder):
+    add_record(folder, "ucvme", 9, variant="precision=bf16")
+    add_record(folder, "ucvme", 6, precision="float32")
+    add_record(folder, "baseline", 7, variant="precision=bf16")
+    add_record(folder, "coreg", 8, variant="precision=bf16,dropout=0")
+    table = tables.methods(Results.read(folder, "age"), 1000)
+    assert table[["Method", "Test MAE", "Seeds", "Hardware"]].to_numpy().tolist() == [
+        ["baseline", "7.00", "1", "A card, bf16"],
+        ["ucvme", "6.00", "1", "A card, float32"],
+    ]
+
+
 def test_phantoms_and_camus_never_meet_the_papers_figures(folder):
     add_record(folder, "ucvme", 2, task="lvef", labels=920, synthetic=True)
     add_record(folder, "ucvme", 7, task="camus", labels=920, scale="paper")

@@ -22,6 +22,14 @@ def read_records(folder: Path, columns: list[str]) -> pd.DataFrame:
     return runs.reindex(columns=runs.columns.union(columns))
 
 
+def _at_any_precision(runs: pd.DataFrame) -> pd.DataFrame:
+    """A run that changes only the precision fills its cell, unless the recipe's own has run too."""
+    is_stand_in = runs["variant"].astype(str).str.fullmatch(r"precision=\w+")
+    runs = runs.assign(variant=runs["variant"].mask(is_stand_in, ""))
+    is_twice = runs.duplicated(["scale", "seed", *CELL], keep=False)
+    return runs[~(is_stand_in & is_twice)]
+
+
 def read_published(experiments: Path, task: str) -> pd.DataFrame:
     published = pd.read_csv(experiments / "published/errors.csv").fillna({"variant": ""})
     return published[published["task"] == task]
@@ -52,7 +60,7 @@ class Results:
         ours = read_records(experiments / folder, COLUMNS)
         published = read_published(experiments, task)
         return cls(
-            ours[(ours["task"] == task) & (ours["synthetic"] == synthetic)],
+            _at_any_precision(ours[(ours["task"] == task) & (ours["synthetic"] == synthetic)]),
             published.head(0) if synthetic else published,
         )
 
