@@ -57,6 +57,7 @@ def test_another_precision_fills_a_cell_and_no_seed_counts_twice(folder):
     add_record(folder, "ucvme", 9, variant="precision=bf16")
     add_record(folder, "ucvme", 6, precision="float32")
     add_record(folder, "baseline", 7, variant="precision=bf16")
+    add_record(folder, "baseline", 8, variant="precision=float32", precision="float32")
     add_record(folder, "coreg", 8, variant="precision=bf16,dropout=0")
     table = tables.methods(Results.read(folder, "age"), 1000)
     assert table[["Method", "Test MAE", "Seeds", "Hardware"]].to_numpy().tolist() == [

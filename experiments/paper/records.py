@@ -24,10 +24,11 @@ def read_records(folder: Path, columns: list[str]) -> pd.DataFrame:
 
 def _at_any_precision(runs: pd.DataFrame) -> pd.DataFrame:
     """A run that changes only the precision fills its cell, unless the recipe's own has run too."""
+    runs = runs.sort_values("variant")  # the recipe's own comes first
     is_stand_in = runs["variant"].astype(str).str.fullmatch(r"precision=\w+")
     runs = runs.assign(variant=runs["variant"].mask(is_stand_in, ""))
-    is_twice = runs.duplicated(["scale", "seed", *CELL], keep=False)
-    return runs[~(is_stand_in & is_twice)]
+    is_twice = runs.duplicated(["scale", "seed", *CELL])
+    return runs[~(is_stand_in & is_twice)].sort_index()
 
 
 def read_published(experiments: Path, task: str) -> pd.DataFrame:
